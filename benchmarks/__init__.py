@@ -1,0 +1,1 @@
+"""Benchmarks for gpuseed: real data sets, and the libraries that it is compared with."""
