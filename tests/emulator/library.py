@@ -1,0 +1,80 @@
+"""The ctypes side of native/runtime.h and native/internal.h."""
+
+import ctypes
+import functools
+import threading
+
+from .compiler import build_kernels, build_runtime
+from .controls import settings
+from .translate import EXPORT_PREFIX
+
+_ORDERS = {"shuffled": 0, "forward": 1, "reversed": 2}
+_launch_lock = threading.Lock()  # The runtime has one set of fibers.
+
+
+class Parameter(ctypes.Structure):
+    _fields_ = (("is_pointer", ctypes.c_int), ("kind", ctypes.c_int), ("size", ctypes.c_int))
+
+
+class Kernel(ctypes.Structure):
+    _fields_ = (
+        ("call", ctypes.c_void_p),
+        ("parameters", ctypes.POINTER(Parameter)),
+        ("parameter_count", ctypes.c_int),
+        ("max_threads", ctypes.c_int),
+    )
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (
+        ("kernel", ctypes.POINTER(Kernel)),
+        ("arguments", ctypes.c_char_p),
+        ("grid", ctypes.c_uint * 3),
+        ("threads", ctypes.c_uint),
+        ("dynamic_shared_bytes", ctypes.c_uint),
+        ("static_shared_limit", ctypes.c_uint),
+        ("order", ctypes.c_int),
+        ("seed", ctypes.c_uint),
+        ("poison", ctypes.c_int),
+    )
+
+
+@functools.cache
+def _launcher():
+    function = ctypes.CDLL(str(build_runtime())).launch_kernel
+    function.argtypes = [ctypes.POINTER(_Launch)]
+    function.restype = ctypes.c_char_p
+    return function
+
+
+@functools.cache
+def _load(source, defines, compute_capability, checks):
+    return ctypes.CDLL(str(build_kernels(source, defines, compute_capability, checks)))
+
+
+@functools.cache
+def find_kernel(name, source, defines, compute_capability, checks):
+    library = _load(source, defines, compute_capability, checks)
+    try:
+        return Kernel.in_dll(library, EXPORT_PREFIX + name)
+    except ValueError:
+        raise LookupError(f'the module has no extern "C" kernel named {name}') from None
+
+
+def run(kernel, arguments, grid, threads, dynamic_shared_bytes, static_shared_limit):
+    """Run a whole grid. Return a description of the first fault, or None."""
+    with _launch_lock:
+        settings.order_seed += 1
+        launch = _Launch(
+            kernel=ctypes.pointer(kernel),
+            arguments=arguments,
+            grid=grid,
+            threads=threads,
+            dynamic_shared_bytes=dynamic_shared_bytes,
+            static_shared_limit=static_shared_limit,
+            order=_ORDERS[settings.order],
+            seed=settings.order_seed,
+            poison=settings.checks,
+        )
+        fault = _launcher()(launch)
+    return fault and fault.decode()
