@@ -329,6 +329,9 @@ def test_install_replaces_cupy():
         "import cupy.cuda.runtime, cupyx; assert cupy is emulator.cupy; kept = cupy.zeros(3)"
     )
     result = subprocess.run(
-        [sys.executable, "-c", script], cwd=Path(__file__).parents[1], capture_output=True
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        check=False,
     )
     assert (result.returncode, result.stderr) == (0, b"")

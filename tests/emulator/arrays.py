@@ -199,7 +199,7 @@ def argsort(a):
 def from_dlpack(array):
     device_type, device_id = array.__dlpack_device__()
     if device_type != _DLPACK_CUDA:
-        raise BufferError(f"cannot import from DLPack device type {device_type}")
+        raise TypeError("CPU arrays cannot be directly imported to CuPy")
     with Device(device_id):
         capsule = array.__dlpack__(stream=get_current_stream().ptr or _LEGACY_DEFAULT_STREAM)
     if not isinstance(capsule, _Capsule):

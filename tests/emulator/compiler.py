@@ -71,7 +71,7 @@ def _cache_directory():
 def _build(arguments, source=""):
     # Leaving out the checkout's path lets checkouts share builds.
     command = " ".join(arguments).replace(str(_NATIVE), "")
-    key = hashlib.sha256("\0".join([_toolchain(), command, source]).encode()).hexdigest()
+    key = hashlib.sha256(repr((_toolchain(), command, source)).encode()).hexdigest()
     library = _cache_directory() / f"{key[:32]}.so"
     if not library.exists():
         with library.with_suffix(".lock").open("w") as lock:

@@ -115,11 +115,9 @@ def _pack_pointer(argument, parameter):
     if not isinstance(argument, ndarray):
         raise TypeError(f"expected a device array, got {type(argument).__name__}")
     argument._require_current_device()
-    # Vector types and void may point to an array of their parts.
-    is_whole_number_of_elements = parameter.size % argument.itemsize == 0
-    if parameter.size != argument.itemsize and not (
-        chr(parameter.kind) == "V" and is_whole_number_of_elements
-    ):
+    # A pointer to void takes any array, and a pointer to a vector takes an array of its parts.
+    is_vector = chr(parameter.kind) == "V" and parameter.size % 8 == 0
+    if parameter.size not in (0, argument.itemsize) and not is_vector:
         raise TypeError(f"expected elements of {parameter.size} bytes, got {argument.dtype}")
     return argument.data.ptr.to_bytes(_SLOT_BYTES, sys.byteorder)
 
