@@ -123,6 +123,16 @@ inline float fabsf(float x) { return fabs(x); }
 inline float sqrtf(float x) { return sqrt(x); }
 inline float fmaf(float a, float b, float c) { return fma(a, b, c); }
 
+// These never fuse into a multiply-add, which `volatile` prevents here too.
+inline float __fmul_rn(float a, float b) {
+  volatile float product = a * b;
+  return product;
+}
+inline double __dmul_rn(double a, double b) {
+  volatile double product = a * b;
+  return product;
+}
+
 inline float __double2float_rd(double x) {
   float nearest = x;
   return nearest > x ? __builtin_nextafterf(nearest, -__builtin_inff()) : nearest;
