@@ -1,0 +1,20 @@
+"""Fast k-means seeding, and the k-means that follows, on a GPU or the CPU."""
+
+from typing import TYPE_CHECKING, Any
+
+from .clustering import KMeansResult, assign, kmeans, squared_distances
+from .seeding import afkmc2, kmc2, kmeanspp
+
+if TYPE_CHECKING:
+    from .estimator import KMeans as KMeans
+
+# KMeans is left out, so that `from gpuseed import *` works without scikit-learn.
+__all__ = ["KMeansResult", "afkmc2", "assign", "kmc2", "kmeans", "kmeanspp", "squared_distances"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "KMeans":
+        from .estimator import KMeans
+
+        return KMeans
+    raise AttributeError(f"module 'gpuseed' has no attribute {name!r}")

@@ -1,0 +1,130 @@
+"""How every seeding starts and ends: the first center, and running out of distinct rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends.interface import Array, HostArray, Mixture, Stream
+from ..progress import Progress
+from ..rows.source import Rows
+from .chains import extend_by_chains
+from .greedy import extend_greedily
+from .proposal import FIRST, Exhausted, Proposal, empty_candidates
+from .rejection import extend_by_rejection
+
+
+class Seeds(NamedTuple):
+    centers: Array
+    indices: Array  # Of the centers after the initial ones.
+    distinct: int  # Centers before the distinct rows ran out: k if they did not.
+
+
+Method = Callable[[Proposal], None]
+
+
+def afkmc2(chain_length: int | None) -> Method:
+    def extend(proposal: Proposal) -> None:
+        proposal.rebuild()
+        extend_by_chains(proposal, chain_length)
+
+    return extend
+
+
+def kmc2(chain_length: int) -> Method:
+    def extend(proposal: Proposal) -> None:
+        extend_by_chains(proposal, chain_length)
+        # With no pass to judge the scale of X by, the centers have to do.
+        backend, distances = proposal.backend, proposal.backend.empty(proposal.done)
+        backend.paired(backend.dense(proposal.centers), proposal.centers, None, distances)
+        proposal.rows.check(backend.totals(backend.mass_table(None, distances)))
+
+    return extend
+
+
+def kmeanspp(trials: int | None) -> Method:
+    def extend(proposal: Proposal) -> None:
+        proposal.rebuild()
+        if trials == 1:
+            extend_by_rejection(proposal)
+        else:
+            extend_greedily(proposal, trials)
+
+    return extend
+
+
+def random_rows(proposal: Proposal) -> None:
+    """Distinct indices by weight. If k is near n, the last few are taken in row order."""
+    backend, k = proposal.backend, len(proposal.centers)
+    count, position = min(k + 8, proposal.capacity), 1
+    while proposal.missing and position < 8 * k:
+        drawn = proposal.draw(FIRST, np.arange(position, position + count))
+        taken = backend.download(proposal.indices[: proposal.done])
+        indices, places = np.unique(backend.download(drawn.indices), return_index=True)
+        places = np.sort(places[~np.isin(indices, taken)])
+        if proposal.rows.unit:
+            places = places[backend.download(drawn.rows)[places].any(axis=1)]
+        proposal.append(drawn.indices, drawn.rows, places[: proposal.missing])
+        position += count
+    if proposal.missing:
+        _fill(proposal, 0)
+
+
+def seed(
+    rows: Rows,
+    k: int,
+    method: Method,
+    key: int,
+    progress: Progress,
+    initial: Array | None = None,
+    fill: bool = True,
+) -> Seeds:
+    """Without `fill`, the centers past the distinct rows are left unset."""
+    proposal = Proposal(rows, k, key, progress)
+    given = 0 if initial is None else len(initial)
+    if given:
+        rows.backend.copy(rows.backend.upload(initial), proposal.centers[:given])
+        proposal.advance(given)
+    else:
+        _draw_first(proposal)
+    distinct = k
+    try:
+        method(proposal)
+    except Exhausted:
+        distinct = proposal.done
+        if fill:
+            _fill(proposal, given)
+    return Seeds(proposal.centers, proposal.indices[given:], distinct)
+
+
+def _draw_first(proposal: Proposal) -> None:
+    rows, backend, address = proposal.rows, proposal.backend, np.zeros(1, np.int64)
+    first = empty_candidates(backend, 1, rows.d)._replace(
+        indices=proposal.indices[:1], rows=proposal.centers[:1]
+    )
+    proposal.draw(FIRST, address, first)
+    if rows.unit and not backend.download(first.rows).any():
+        # From the origin, a zero row is at distance 0 and every other at distance 1.
+        potential = rows.check(rows.tighten(first.rows, afresh=True)).potential
+        if potential == 0:
+            raise ValueError("metric='cosine' needs a row that is not zero and has positive weight")
+        stream, mixture = Stream(proposal.key, FIRST, 1), Mixture(1, potential, 0)
+        points = backend.random_points(stream, address, mixture, first.tests)
+        rows.draw(points, first.indices, first.rows, first.bounds)
+    proposal.advance(1)
+
+
+def _fill(proposal: Proposal, given: int) -> None:
+    """Completes the centers with the first rows that are not among them."""
+    backend = proposal.backend
+    taken = backend.download(proposal.indices[given : proposal.done])
+    spare: HostArray = np.setdiff1d(proposal.rows.usable(len(proposal.centers)), taken)
+    if len(spare) < proposal.missing:
+        raise ValueError(
+            f"k={len(proposal.centers)} is more than X can supply: metric='cosine' leaves "
+            f"{len(taken) + len(spare)} rows that are not zero and have positive weight"
+        )
+    spare = spare[: proposal.missing]
+    proposal.append(backend.upload(spare), proposal.rows.take(spare), np.arange(len(spare)))

@@ -1,0 +1,81 @@
+"""Checks on the arguments that are not arrays, and the limits of the library."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import re
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:  # Naming np.random would import it.
+    RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+
+MOST_ROWS = 1 << 40
+MOST_COLUMNS = 1 << 16
+MOST_CENTERS = 1 << 24
+MOST_STEPS = (1 << 31) - 1
+MOST_TRIALS = 1 << 12
+
+
+def whole_number(name: str, value: Any, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not 1 <= int(value) <= most:
+        raise ValueError(f"{name} must be between 1 and {most:,}, not {value}")
+    return int(value)
+
+
+def optional_whole_number(name: str, value: Any, most: int) -> int | None:
+    return None if value is None else whole_number(name, value, most)
+
+
+def tolerance(value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"tol must be a number, not {value!r}")
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"tol must be finite and not negative, not {value}")
+    return float(value)
+
+
+def is_cosine(metric: Any) -> bool:
+    if not isinstance(metric, str) or metric not in ("euclidean", "cosine"):
+        raise ValueError(f"metric must be 'euclidean' or 'cosine', not {metric!r}")
+    return metric == "cosine"
+
+
+def parse_device(device: Any) -> tuple[str | None, int | None]:
+    """("cpu" or "cuda" or None, the GPU's number or None). A torch.device works too."""
+    if device is None:
+        return None, None
+    match = re.fullmatch(r"(cpu)|(cuda)(?::(\d+))?", str(device))
+    if not match:
+        raise ValueError(f"device must be None, 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+    return match[1] or match[2], None if match[3] is None else int(match[3])
+
+
+def random_key(random_state: Any) -> int:
+    """The 64-bit Philox key. A generator that is passed in advances; no global one is touched."""
+    if random_state is None:
+        return int.from_bytes(os.urandom(8), "little")
+    if isinstance(random_state, numbers.Integral) and not isinstance(random_state, bool):
+        if int(random_state) < 0:
+            raise ValueError(f"random_state must not be negative, not {random_state}")
+        return int(np.random.SeedSequence(int(random_state)).generate_state(1, np.uint64)[0])
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(8), "little")
+    raise TypeError(
+        f"random_state must be None, an integer, a RandomState or a Generator, not {random_state!r}"
+    )
+
+
+def check_shape(n: int, d: int) -> None:
+    if not n:
+        raise ValueError(f"X is empty: its shape is {(n, d)}")
+    if n > MOST_ROWS or d > MOST_COLUMNS:
+        raise ValueError(
+            f"X has the shape {(n, d)}, past the limit of {MOST_ROWS:,} rows and "
+            f"{MOST_COLUMNS:,} columns"
+        )

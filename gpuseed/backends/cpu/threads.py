@@ -1,0 +1,119 @@
+"""Threads over blocks of rows, as many as the user's limits allow BLAS.
+
+BLAS is held to one thread meanwhile, so that the work between products runs in parallel too.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..interface import Item, Result
+
+# Past this, the interpreter lock is the limit and each thread only costs scratch memory.
+MOST_THREADS = 16
+
+_this_thread = threading.local()
+
+
+@functools.cache
+def _blas_libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class _BlasHold:
+    """The limit is process-wide, so the first call in sets it and the last call out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limits: list[int] = []
+
+    @contextmanager
+    def allowed_threads(self) -> Iterator[int]:
+        with self._lock:
+            if not self._holders:
+                self._limits = [library.num_threads for library in _blas_libraries()]
+                for library in _blas_libraries():
+                    library.set_num_threads(1)
+            self._holders += 1
+        try:
+            yield min(*self._limits, _usable_cores(), MOST_THREADS)
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    for library, limit in zip(_blas_libraries(), self._limits, strict=True):
+                        library.set_num_threads(limit)
+
+
+_blas = _BlasHold()
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """For work that something else already runs side by side."""
+    before = getattr(_this_thread, "alone", False)
+    _this_thread.alone = True
+    try:
+        yield
+    finally:
+        _this_thread.alone = before
+
+
+def _run_alone(work: Callable[[Item], Result], item: Item) -> Result:
+    with single_threaded(), np.errstate(all="ignore"):
+        return work(item)
+
+
+class Threads:
+    """A pool that starts on first use and ends with the call."""
+
+    def __init__(self) -> None:
+        self.count = 1
+        self._pool: Any = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        # Overflow and NaN are found in the results, where the row at fault can be named.
+        with _blas.allowed_threads() as self.count, np.errstate(all="ignore"):
+            try:
+                yield
+            finally:
+                if self._pool is not None:
+                    self._pool.shutdown(cancel_futures=True)
+                    self._pool = None
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        if len(items) < 2 or self.count < 2 or getattr(_this_thread, "alone", False):
+            yield from map(work, items)
+            return
+        if self._pool is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._pool = ThreadPoolExecutor(self.count, "gpuseed")
+        pending: deque[Any] = deque()
+        for item in items:
+            pending.append(self._pool.submit(_run_alone, work, item))
+            if len(pending) > 3 * self.count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def each(self, work: Callable[[Item], None], items: Sequence[Item]) -> None:
+        deque(self.map(work, items), maxlen=0)

@@ -1,0 +1,65 @@
+"""Lloyd's bounds and sums on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..interface import Array, Points, Selection
+from .distances import CudaDistances
+from .memory import WARP, blocks
+
+
+class CudaClusters(CudaDistances):
+    def open_rows(self, bounds: Array, distances: Array, drift: float, margin: float) -> Selection:
+        m = len(bounds)
+        selection = self.new_selection(m)
+        self.launch("open_rows", m, bounds, distances, m, drift, margin, selection)
+        return selection
+
+    def bound_group(
+        self,
+        rows: Points,
+        selection: Selection,
+        group: Points,
+        labels: Array,
+        skipped: Array,
+        bounds: Array,
+    ) -> None:
+        if self.uses_tensor_cores(rows, group):
+            self.tensor_tile("tensor_minimum", rows, selection, group, labels, skipped, bounds)
+        else:
+            self.direct_tile("tile_minimum", rows, selection, group, None, labels, skipped, bounds)
+
+    def contested_rows(
+        self, bounds: Array, distances: Array, labels: Array, group_of: Array, margin: float
+    ) -> Selection:
+        groups, m = bounds.shape
+        selection = self.new_selection(m)
+        self.launch(
+            "contested_rows", m, bounds, groups, distances, labels, group_of, m, margin, selection
+        )
+        return selection
+
+    def empty_sums(self, k: int, d: int) -> Array:
+        return self.zeros((k, d + 1 + blocks(d, WARP)), np.float64)
+
+    def moves(
+        self,
+        rows: Array,
+        weights: Array | None,
+        previous: Array | None,
+        labels: Array,
+        anchors: Array,
+    ) -> Callable[[Array], None]:
+        m, (k, d) = len(rows), anchors.shape
+        keys = self.empty(m if previous is None else 2 * m, np.int32)
+        starts = self.empty(k + 1, np.int32)
+        self.launch("move_keys", m, previous, labels, m, k, keys)
+        order = self.cupy.argsort(keys)  # Always stable in CuPy.
+        self.launch("key_starts", k + 1, keys, order, len(keys), k, starts)
+        warps = min(WARP, blocks(m, 8 * k))
+        return lambda sums: self.kernel("add_moves")(
+            (k, blocks(d, WARP)), warps * WARP, rows, weights, m, d, order, starts, anchors, sums
+        )

@@ -1,0 +1,211 @@
+"""Distances on a GPU: the direct tile, or the tensor tile as a filter in front of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..interface import Array, HostArray, Pairs, Points, Selection, Stored
+from . import tiles
+from .memory import THREADS, WARP, CudaMemory, blocks
+
+MOST_QUEUED_WORK = 1 << 42  # Multiply-adds ahead of the host, so that Ctrl-C is heard in time.
+MOST_SLOTS = 1 << 22
+
+
+def _expected(count: int, selection: Selection | None) -> int:
+    """Only the device knows how many rows are selected. Guessing low just splits the work more."""
+    return count if selection is None else blocks(count, 32)
+
+
+class CudaDistances(CudaMemory):
+    def paired(self, stored: Stored, centers: Array, labels: Array | None, out: Array) -> None:
+        self.launch_on_rows("paired_distances", stored, None, centers, centers, labels, out)
+
+    def new_selection(self, count: int) -> Selection:
+        selection = self.empty(count + 1, np.int32)
+        selection.data.memset_async(0, selection.itemsize)
+        return selection
+
+    def uses_tensor_cores(self, rows: Points, centers: Points) -> bool:
+        k, d = centers.values.shape
+        return tiles.uses_tensor_cores(len(rows), k, d, self.real.itemsize, self.hardware)
+
+    def _packed(self, points: Points) -> tuple[Array, Array]:
+        if "packed" not in points.derived:
+            count, d = points.values.shape
+            halves = self.empty((count, blocks(d, 32) * 32), np.uint16)
+            terms = self.empty((count, 2))
+            origin = points.anchors, len(points.anchors)
+            self.launch(
+                "pack",
+                count * WARP,
+                points.values,
+                count,
+                d,
+                *origin,
+                halves.shape[1],
+                halves,
+                terms,
+            )
+            points.derived["packed"] = halves, terms
+        return points.derived["packed"]
+
+    def _pace(self, rows: Points, centers: Points) -> None:
+        if self.queued_work > MOST_QUEUED_WORK:
+            self.place.stream.synchronize()
+            self.queued_work = 0
+        self.queued_work += len(rows) * centers.values.size
+
+    def direct_tile(
+        self,
+        name: str,
+        rows: Points,
+        selection: Selection | None,
+        centers: Points,
+        *ending: Any,
+        tiling: tiles.Tiling | None = None,
+    ) -> None:
+        m, (k, d) = len(rows), centers.values.shape
+        tiling = tiling or tiles.direct_tiling(
+            m, k, self.real.itemsize, self.hardware, _expected(m, selection)
+        )
+        self._pace(rows, centers)
+        self.kernel(name, tiling.variant)(
+            tiling.grid, THREADS, rows.values, m, selection, centers.values, k, d, *ending
+        )
+
+    def tensor_tile(
+        self,
+        name: str,
+        rows: Points,
+        selection: Selection | None,
+        centers: Points,
+        *ending: Any,
+        tiling: tiles.Tiling | None = None,
+    ) -> None:
+        m, k = len(rows), len(centers)
+        tiling = tiling or tiles.tensor_tiling(m, k, self.hardware, _expected(m, selection))
+        packed_rows, packed_centers = self._packed(rows), self._packed(centers)
+        padded_d = packed_rows[0].shape[1]
+        self._pace(rows, centers)
+        self.kernel(name, shared_bytes=tiles.TENSOR_SHARED_BYTES)(
+            tiling.grid, THREADS, *packed_rows, m, selection, *packed_centers, k, padded_d, *ending
+        )
+
+    def nearest(
+        self,
+        rows: Points,
+        centers: Points,
+        distances: Array,
+        labels: Array | None = None,
+        *,
+        limits: Array | None = None,
+        selection: Selection | None = None,
+    ) -> None:
+        if not len(rows) or not len(centers):
+            return
+        if limits is not None or not self.uses_tensor_cores(rows, centers):
+            self._directly(rows, selection, centers, 0, distances, labels, limits)
+            return
+        size = self.scratch_bytes // (2 * centers.values.shape[1] + 64)
+        for first, part in centers.parts(size, keep=False):
+            close_calls = self._filter(rows, selection, part, first, distances, labels)
+            self._directly(rows, close_calls, part, first, distances, labels, None)
+
+    def _directly(
+        self,
+        rows: Points,
+        selection: Selection | None,
+        centers: Points,
+        first_label: int,
+        distances: Array,
+        labels: Array | None,
+        limits: Array | None,
+    ) -> None:
+        if labels is None:
+            self.direct_tile(
+                "tile_minimum", rows, selection, centers, limits, None, None, distances
+            )
+            return
+        m, (k, d) = len(rows), centers.values.shape
+        tiling = tiles.direct_tiling(
+            m, k, self.real.itemsize, self.hardware, _expected(m, selection), blocks(MOST_SLOTS, m)
+        )
+        shape = tiling.grid[1], m
+        slots = self.empty(shape), self.empty(shape, np.int32)
+        self.direct_tile("tile_nearest", rows, selection, centers, *slots, tiling=tiling)
+        self.launch(
+            "settle",
+            m,
+            *(rows.values, m, selection, centers.values, first_label, d),
+            *(shape[0], *slots, None, distances, labels, None),
+        )
+
+    def _filter(
+        self,
+        rows: Points,
+        selection: Selection | None,
+        centers: Points,
+        first_label: int,
+        distances: Array,
+        labels: Array | None,
+    ) -> Selection:
+        """Lowers distances by the tensor tile's favourites. Returns the rows left in doubt."""
+        m, (k, d) = len(rows), centers.values.shape
+        most_splits = min(32, blocks(MOST_SLOTS, m * tiles.TENSOR_SHARERS))
+        tiling = tiles.tensor_tiling(m, k, self.hardware, _expected(m, selection), most_splits)
+        shape = tiling.grid[1] * tiles.TENSOR_SHARERS, m
+        slots = self.empty(shape), self.empty(shape, np.int32), self.empty(shape)
+        close_calls = self.new_selection(m)
+        self.tensor_tile("tensor_nearest", rows, selection, centers, *slots, tiling=tiling)
+        self.launch(
+            "settle",
+            m,
+            *(rows.values, m, selection, centers.values, first_label, d),
+            *(shape[0], *slots, distances, labels, close_calls),
+        )
+        return close_calls
+
+    def clear_of(self, rows: Points, centers: Points, radii: Array) -> HostArray:
+        distances, clear = self.copy(radii), self.empty(len(rows), np.bool_)
+        self.nearest(rows, centers, distances)
+        self.launch("at_least", len(rows), distances, radii, len(rows), clear)
+        return self.download(clear)
+
+    def distance_matrix(self, rows: Points, centers: Points, out: Array) -> Array:
+        largest = self.zeros(1)
+        self.direct_tile("tile_store", rows, None, centers, out, largest)
+        return largest
+
+    def close_pairs(self, rows: Points, others: Points, radii: Array, least: int) -> Pairs:
+        m, words = len(rows), blocks(len(others), WARP)
+        bits = self.empty((m, words), np.uint32)
+        if self.uses_tensor_cores(rows, others):
+            self.tensor_tile("tensor_bits", rows, None, others, radii, bits)
+        else:
+            self.direct_tile("tile_bits", rows, None, others, radii, False, bits)
+        counts = self.empty(m, np.int64)
+        self.launch("count_pairs", m * WARP, bits, m, words, counts)
+        ends = self.download(counts).cumsum()
+        m = min(m, max(least, int(ends.searchsorted(self.scratch_bytes // 24))))
+
+        offsets = self.upload(np.concatenate([[0], ends[:m]]))
+        total = int(ends[m - 1])
+        owners, columns = self.empty(total, np.int64), self.empty(total, np.int64)
+        distances = self.empty(total)
+        self.launch("list_pairs", m * WARP, bits, m, words, offsets, owners, columns)
+        stored = self.dense(others.values)
+        self.launch_on_rows(
+            "paired_distances", stored, columns, rows.values, rows.values, owners, distances
+        )
+        return Pairs(offsets, columns, distances)
+
+    def suppress(self, rows: Array, radii: Array) -> HostArray:
+        points = Points(rows)
+        bits = self.empty((len(rows), blocks(len(rows), WARP)), np.uint32)
+        kept = self.empty(len(rows), np.bool_)
+        self.direct_tile("tile_bits", points, None, points, radii, True, bits)
+        self.launch("suppress", THREADS, bits, len(rows), kept)
+        return self.download(kept)

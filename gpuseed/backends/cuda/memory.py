@@ -1,0 +1,154 @@
+"""Arrays on a GPU, launches, and stored rows made dense."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..interface import Array, Backend, HostArray, Item, Place, Result, Stored, spans
+from .devices import cupy, hardware
+from .kernels import Kernel, load_kernel
+from .uploads import stream_slabs
+
+THREADS, WARP = 256, 32
+KEPT_BYTES = 128 << 20  # Freeing costs more than a small call, so this much stays pooled.
+
+
+@functools.cache
+def _own_pool() -> Any:
+    """Memory left in CuPy's pool would be lost to a caller who allocates through torch."""
+    return cupy().cuda.MemoryPool()
+
+
+def blocks(count: int, per_block: int) -> int:
+    return -(-count // per_block)
+
+
+class CudaMemory(Backend):
+    place: Place
+
+    def __init__(self, real: np.dtype[Any], place: Place) -> None:
+        super().__init__(real)
+        self.place = place
+        self.cupy = cupy()
+        self.hardware = hardware(place.device)
+        self._real_name = real.name
+        self.queued_work = 0.0
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        cuda = self.cupy.cuda
+        with cuda.Device(self.place.device), self.place.stream, ExitStack() as stack:
+            if not self.place.cupy_caller:
+                stack.enter_context(cuda.using_allocator(_own_pool().malloc))
+            yield
+
+    def release(self) -> None:
+        if not self.place.cupy_caller:
+            with self.cupy.cuda.Device(self.place.device):
+                if _own_pool().total_bytes() > KEPT_BYTES:
+                    _own_pool().free_all_blocks()
+
+    def kernel(self, name: str, variant: str = "", shared_bytes: int = 0) -> Kernel:
+        return load_kernel(self.place.device, name, self._real_name, variant, shared_bytes)
+
+    def launch(self, name: str, threads: int, *arguments: Any, variant: str = "") -> None:
+        """Runs a kernel on a one-dimensional grid of at least `threads` threads."""
+        self.kernel(name, variant)((blocks(threads, THREADS),), THREADS, *arguments)
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        return map(work, items)
+
+    def block_height(self, k: int, d: int) -> int:
+        by_memory = self.scratch_bytes // (max(d, 32) * self.real.itemsize)
+        by_time = (1 << 40) // (k * d)  # Ctrl-C cannot stop a kernel.
+        return max(128, min(by_memory, by_time))
+
+    def pass_height(self, d: int) -> int:
+        return (1 << 34) // max(d, 32)
+
+    def spare_bytes(self) -> int:
+        return self.cupy.cuda.Device(self.place.device).mem_info[0] // 2
+
+    def empty(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
+        return self.cupy.empty(shape, self.real if dtype is None else dtype)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
+        return self.cupy.zeros(shape, self.real if dtype is None else dtype)
+
+    def fill(self, out: Array, value: float) -> None:
+        self.launch("fill", out.size, out, out.size, value)
+
+    def copy(self, source: Array, out: Array | None = None) -> Array:
+        if out is None:
+            out = self.empty(source.shape, source.dtype)
+        if source.size:
+            out.data.copy_from_device_async(source.data, source.nbytes)
+        return out
+
+    def upload(self, array: Array) -> Array:
+        if not isinstance(array, np.ndarray):
+            return array
+        if array.nbytes <= self.scratch_bytes:
+            return self.cupy.asarray(np.ascontiguousarray(array))
+        # CuPy stages an upload through as much pinned memory, which it never frees.
+        out = self.empty(array.shape, array.dtype)
+        for span in spans(len(array), max(1, self.scratch_bytes // array[:1].nbytes)):
+            out[span].set(np.ascontiguousarray(array[span]))
+        return out
+
+    def download(self, array: Array) -> HostArray:
+        if isinstance(array, np.ndarray):
+            return array
+        self.queued_work = 0
+        return array.get()
+
+    def stream(
+        self, read: Callable[[slice], HostArray], slabs: Sequence[slice], pinned: bool
+    ) -> Iterator[Array]:
+        return stream_slabs(read, slabs, pinned, self.place.stream)
+
+    def take(self, source: Array, indices: Array, out: Array | None = None) -> Array:
+        if out is None:
+            out = self.empty((len(indices), *source.shape[1:]), source.dtype)
+        words = math.prod(source.shape[1:]) * source.itemsize // 4
+        self.launch("take", len(indices) * words, source, indices, len(indices), words, out)
+        return out
+
+    def launch_on_rows(
+        self, name: str, stored: Stored, indices: Array | None, partner: Array, *arguments: Any
+    ) -> None:
+        """Runs a kernel of stored_rows.cuh. `partner` is the dense array that it also reads or
+        writes in chunks."""
+        values, size = stored.values, stored.values.itemsize
+        count, d = len(values if indices is None else indices), values.shape[1]
+        row_stride, column_stride = values.strides
+        if row_stride % size or column_stride % size or values.data.ptr % size:
+            raise ValueError(f"X is not aligned to its own elements of {size} bytes")
+        chunks = blocks(d * size, 16)
+        lanes = min(WARP, 1 << (blocks(chunks, 4) - 1).bit_length())
+        aligned = column_stride == size and not (
+            (values.data.ptr | row_stride | d * size | partner.data.ptr) % 16
+        )
+        self.launch(
+            name,
+            count * lanes,
+            *(values, row_stride // size, column_stride // size, d, lanes, aligned, stored.unit),
+            *(indices, count, *arguments),
+            variant=f"ELEMENT={stored.element}",
+        )
+
+    def load(self, stored: Stored, indices: Array | None = None, out: Array | None = None) -> Array:
+        values = stored.values
+        if out is None:
+            dense = stored.element == self._real_name and values.flags.c_contiguous
+            if dense and indices is None and not stored.unit:
+                return values
+            out = self.empty((len(values if indices is None else indices), values.shape[1]))
+        self.launch_on_rows("gather", stored, indices, out, out)
+        return out

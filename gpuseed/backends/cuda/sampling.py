@@ -1,0 +1,115 @@
+"""Draws, chains and greedy picks on a GPU."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..interface import Array, Candidates, Density, Greed, HostArray, Mixture, Pairs, Stream, Totals
+from .memory import WARP, CudaMemory, blocks
+
+
+class MassTree(NamedTuple):
+    """See kernels/mass_tree.cu."""
+
+    sums: Array | None = None
+    weights: Array | None = None
+    bounds: Array | None = None
+
+
+class CudaSampling(CudaMemory):
+    def mass_table(self, weights: Array | None, bounds: Array | None) -> MassTree:
+        leaves: Array = weights if bounds is None else bounds
+        n = len(leaves)
+        sizes = [blocks(n, WARP)]
+        while sizes[-1] > 1:
+            sizes.append(blocks(sizes[-1], WARP))
+        sums = self.zeros(sum(sizes) + 1, np.float64)
+        self.launch("sum_leaves", n, weights, bounds, n, sums, sums[-1:])
+        level = sums
+        for size in sizes[:-1]:
+            level, children = level[size:], level
+            self.launch("sum_level", size, children, size, level)
+        return MassTree(sums, weights, bounds)
+
+    def totals(self, table: Any) -> Totals:
+        return Totals(*self.download(table.sums[-2:]).tolist())
+
+    def random_points(
+        self, stream: Stream, addresses: HostArray, mixture: Mixture, tests: Array
+    ) -> Array:
+        count = len(addresses)
+        points = self.empty(count, np.float64)
+        self.launch(
+            "random_points", count, *stream, self.upload(addresses), count, *mixture, points, tests
+        )
+        return points
+
+    def locate(
+        self,
+        points: Array,
+        n: int,
+        by_weight: Any,
+        by_potential: Any,
+        indices: Array,
+        bounds: Array,
+    ) -> None:
+        plain, scaled = by_weight or MassTree(), by_potential or MassTree()
+        weights = (by_potential or plain).weights
+        self.launch(
+            "locate",
+            len(points) * WARP,
+            *(points, len(points), weights, scaled.bounds, n, plain.sums, scaled.sums),
+            *(indices, bounds),
+        )
+
+    def radii(self, bounds: Array, tests: Array) -> Array:
+        out = self.empty(len(bounds))
+        self.launch("radii", len(out), bounds, tests, len(out), out)
+        return out
+
+    def reciprocals(self, values: Array) -> Array:
+        out = self.empty(len(values), np.float64)
+        self.launch("reciprocals", len(out), values, len(out), out)
+        return out
+
+    def run_chains(
+        self,
+        candidates: Candidates,
+        distances: Array,
+        order: Array,
+        offsets: Array,
+        full_length: int,
+        density: Density,
+        placeholder: Array,
+        centers: Array,
+        indices: Array,
+    ) -> HostArray:
+        chains, d = centers.shape
+        winners = self.empty(chains, np.int32)
+        self.launch(
+            "run_chains",
+            chains * WARP,
+            *(order, offsets, chains, full_length, distances, candidates.bounds, candidates.tests),
+            *(*density, candidates.rows, candidates.indices, d, placeholder),
+            *(centers, indices, winners),
+        )
+        return self.download(winners)
+
+    def pick_greedily(
+        self,
+        members: Array,
+        radii: Array,
+        pairs: Pairs,
+        weights: Array | None,
+        distances: Array,
+        greed: Greed,
+    ) -> tuple[HostArray, int, float]:
+        out = self.zeros(3 + min(greed.most, len(members) // greed.trials), np.float64)
+        self.kernel("pick_greedily")(
+            (1,), WARP * WARP, members, radii, len(members), *pairs, weights, distances, *greed, out
+        )
+        report = self.download(out)
+        picks, used, potential = report[:3].tolist()
+        return report[3 : 3 + int(picks)].astype(np.int64), int(used), potential

@@ -1,0 +1,64 @@
+"""A progress bar for one call, and the flag that stops its other threads."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+DELAY_SECONDS = 2.0
+
+
+class Progress:
+    """`show=None` shows a bar on a terminal once the call has taken two seconds."""
+
+    def __init__(self, show: bool | None = False) -> None:
+        self.cancelled = False
+        self._started = time.monotonic()
+        self._forced = show is True
+        self._wanted = show is not False
+        self._bar: Any = None
+        self._stage = "", 0, ""
+        self._done = self._scanned = 0
+
+    def start(self, label: str, total: int, unit: str) -> None:
+        self.close()
+        self._stage, self._done, self._scanned = (label, total, unit), 0, 0
+        self._draw()
+
+    def reach(self, done: int) -> None:
+        self._done, self._scanned = done, 0
+        self._draw()
+
+    def scanned(self, rows: int) -> None:
+        """Counts the rows of a pass, which may be the whole stage or one step of it."""
+        if self.cancelled:
+            raise KeyboardInterrupt
+        if self._stage[2] == "row":
+            self._done += rows
+        else:
+            self._scanned += rows
+        self._draw()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+    def _draw(self) -> None:
+        label, total, unit = self._stage
+        if not self._wanted or not label:
+            return
+        if self._bar is None:
+            if not self._forced:
+                if time.monotonic() - self._started < DELAY_SECONDS:
+                    return
+                if sys.stderr is None or not sys.stderr.isatty():
+                    self._wanted = False
+                    return
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=label, total=total, unit=unit, initial=self._done, miniters=0)
+        note = f"{self._scanned:,} rows read" if self._scanned else ""
+        self._bar.set_postfix_str(note, refresh=False)
+        self._bar.update(self._done - self._bar.n)

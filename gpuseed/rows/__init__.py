@@ -1,0 +1,1 @@
+"""Where X lives: in memory, streamed in slabs, or sharded."""

@@ -1,0 +1,205 @@
+"""One array of the user's, seen as rows that can be read without copying the whole of it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..backends import open_backend
+from ..backends.cuda.devices import cupy, find_place
+from ..backends.interface import Array, HostArray, Place, Stored
+
+_DLPACK_CUDA = (2, 13)  # Device and managed memory.
+
+
+def is_a(value: Any, module: str, name: str) -> bool:
+    """isinstance, without importing a library that the caller has not."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def element_of(dtype: Any, name: str) -> str:
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return "uint8"
+    if dtype.kind in "iuf":
+        return (
+            f"{ {'i': 'int', 'u': 'uint', 'f': 'float'}[dtype.kind] }{8 * min(dtype.itemsize, 8)}"
+        )
+    if dtype.name == "bfloat16":
+        return "bfloat16"
+    raise TypeError(f"{name} must hold real numbers, not {dtype}")
+
+
+def precision_for(element: str) -> np.dtype[Any]:
+    """The narrowest working type that holds the element's values."""
+    return np.dtype(np.float64 if element.endswith(("64", "int32")) else np.float32)
+
+
+class Matrix:
+    """Rows that are read by slicing, as from HDF5 or Zarr. The base of the other kinds."""
+
+    place: Place | None = None
+    in_memory = False  # Whether `values` can be read in place by a backend at `place`.
+    on_disk = False  # Whether scattered rows are best read in sorted order.
+    pinned = False
+    distant = True
+
+    def __init__(self, values: Any, element: str) -> None:
+        self.values, self.element = values, element
+        self.shape: tuple[int, ...] = tuple(values.shape)
+
+    @property
+    def chunk_height(self) -> int:
+        """Slabs of a multiple of this many rows decode each stored chunk once."""
+        chunks = getattr(self.values, "chunks", None)
+        return chunks[0] if chunks and isinstance(chunks[0], int) else 1
+
+    def read(self, which: slice | HostArray) -> HostArray:
+        """Some rows on the host, as `host_element`. An index array must be increasing."""
+        return _plain(np.asarray(self.values[which]))
+
+    @property
+    def host_element(self) -> str:
+        return self.element
+
+
+def _plain(rows: HostArray) -> HostArray:
+    """The same values in a dtype that every backend reads."""
+    if rows.dtype.kind == "V":
+        return rows.view(np.uint16)
+    return rows.astype(np.float64) if rows.dtype.itemsize > 8 else rows
+
+
+class HostMatrix(Matrix):
+    in_memory = True
+    distant = False
+
+    def __init__(self, values: HostArray, element: str, pinned: bool = False) -> None:
+        super().__init__(values.view(np.uint16) if element == "bfloat16" else values, element)
+        self.pinned = pinned
+        owner: Any = values
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        self.on_disk = is_a(owner, "mmap", "mmap")
+
+
+class SparseMatrix(Matrix):
+    distant = False
+
+    def read(self, which: slice | HostArray) -> HostArray:
+        return _plain(self.values[which].toarray())
+
+
+class DeviceMatrix(Matrix):
+    in_memory = True
+    distant = False
+    place: Place
+
+    def __init__(self, values: Array, element: str, place: Place) -> None:
+        super().__init__(values, element)
+        self.place = place
+
+    @property
+    def host_element(self) -> str:
+        return precision_for(self.element).name
+
+    def read(self, which: slice | HostArray) -> HostArray:
+        backend = open_backend(self.place, precision_for(self.element))
+        stored = Stored(self.values, self.element)
+        with backend.active():
+            if isinstance(which, slice):
+                return backend.download(backend.load(stored.cut(which)))
+            return backend.download(backend.load(stored, backend.upload(which)))
+
+
+def _from_torch(tensor: Any, name: str) -> Matrix:
+    torch = sys.modules["torch"]
+    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
+        raise TypeError(
+            f"{name} must be a dense tensor on the CPU or a CUDA device, "
+            f"not {tensor.layout} on {tensor.device}"
+        )
+    type_name = str(tensor.dtype).removeprefix("torch.")
+    tensor = tensor.detach().resolve_neg()
+    if type_name == "bfloat16":
+        element, tensor = type_name, tensor.view(torch.int16)
+    elif type_name in np.sctypeDict and "float8" not in type_name:
+        element = element_of(type_name, name)
+    else:
+        raise TypeError(f"{name} has the dtype {tensor.dtype}: convert it to float16 or float32")
+    if tensor.device.type == "cpu":
+        # Asking whether a tensor is pinned must not start CUDA.
+        pinned = torch.cuda.is_initialized() and tensor.is_pinned()
+        return HostMatrix(tensor.numpy(), element, pinned)
+    device = tensor.device.index
+    place = find_place(device, torch.cuda.current_stream(device).cuda_stream)
+    with torch.cuda.device(device), cupy().cuda.Device(device), place.stream:
+        return DeviceMatrix(cupy().from_dlpack(tensor), element, place)
+
+
+def _from_host(value: Any, name: str) -> HostMatrix:
+    if is_a(value, "numpy.ma", "MaskedArray") and value.mask.any():
+        raise ValueError(f"{name} has masked values: fill them or drop their rows")
+    try:
+        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+        if array.dtype == object and array.ndim:  # As from a DataFrame with nullable columns.
+            if any(isinstance(item, str | bytes) for item in array.flat):
+                raise TypeError("it has text")
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{name} must be a rectangular array of real numbers: {error}") from error
+    if array.dtype == object:
+        raise TypeError(f"{name} must be an array of real numbers, not {type(value).__name__}")
+    return HostMatrix(array, element_of(array.dtype, name))
+
+
+def as_matrix(value: Any, name: str) -> Matrix:
+    """Any number of dimensions is let through, for the caller to check."""
+    if isinstance(value, np.ndarray):
+        return _from_host(value, name)
+    if is_a(value, "torch", "Tensor"):
+        return _from_torch(value, name)
+    if is_a(value, "cupy", "ndarray"):
+        place = find_place(value.device.id, cupy_caller=True)
+        return DeviceMatrix(value, element_of(value.dtype, name), place)
+    if is_a(value, "scipy.sparse", "spmatrix") or is_a(value, "scipy.sparse", "sparray"):
+        return SparseMatrix(
+            value.tocsr() if value.ndim == 2 else value, element_of(value.dtype, name)
+        )
+    if hasattr(value, "__dlpack_device__"):
+        device_type, device = value.__dlpack_device__()
+        if device_type in _DLPACK_CUDA:
+            place = find_place(device)
+            with cupy().cuda.Device(device):
+                array = cupy().from_dlpack(value)
+            return DeviceMatrix(array, element_of(array.dtype, name), place)
+    elif hasattr(value, "chunks") and hasattr(value, "dtype"):  # HDF5, Zarr and the like.
+        return Matrix(value, element_of(value.dtype, name))
+    return _from_host(value, name)
+
+
+def as_rows(value: Any, name: str) -> Matrix:
+    matrix = as_matrix(value, name)
+    if len(matrix.shape) != 2 or not matrix.shape[1]:
+        raise ValueError(f"{name} must have the shape (rows, columns), not {matrix.shape}")
+    return matrix
+
+
+def as_weights(value: Any, n: int, name: str) -> HostArray:
+    """n checked weights on the host, in the user's own dtype where NumPy has it."""
+    matrix = as_matrix(value, name)
+    if matrix.shape != (n,):
+        raise ValueError(f"{name} must have the shape ({n},), one per row, not {matrix.shape}")
+    if isinstance(matrix, DeviceMatrix):
+        matrix = DeviceMatrix(matrix.values[:, None], matrix.element, matrix.place)
+    weights = matrix.read(slice(0, n)).reshape(n)
+    if matrix.host_element == "bfloat16":
+        weights = (weights.astype(np.uint32) << 16).view(np.float32)
+    if n and not (weights.min() >= 0 and weights.max() < np.inf):
+        row = int(np.argmin((weights >= 0) & (weights < np.inf)))
+        raise ValueError(f"{name} must be finite and not negative, but has {weights[row]} at {row}")
+    return weights

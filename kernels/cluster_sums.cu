@@ -1,0 +1,70 @@
+// Adds rows that joined a cluster to its sums and subtracts those that left, in float64 and in a
+// fixed order: moves are sorted by cluster, and no atomics are used.
+#include "common.cuh"
+
+// Move i < m is row i joining its cluster, and move m + i is row i leaving its previous one.
+// Moves that did not happen get the key k. One thread per row.
+extern "C" __global__ void move_keys(const i64* previous, const i64* labels, int m, int k,
+                                     int* keys) {
+    int row = int(thread_number());
+    if (row >= m) return;
+    bool moved = !previous || previous[row] != labels[row];
+    keys[row] = moved ? int(labels[row]) : k;
+    if (previous) keys[m + row] = moved ? int(previous[row]) : k;
+}
+
+// Where each of the keys 0 to k starts in sorted order. One thread per key.
+extern "C" __global__ void key_starts(const int* keys, const i64* order, int count, int k,
+                                      int* starts) {
+    int key = int(thread_number()), low = 0, high = count;
+    if (key > k) return;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (keys[order[middle]] < key)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    starts[key] = low;
+}
+
+// One block per cluster (grid x) and 32 columns (grid y); its warps take the moves in turn.
+// A line of `sums` holds d sums of w (x - anchor), the sum of w, and for each block along y the
+// sum of w |x - anchor| over its columns.
+extern "C" __global__ void __launch_bounds__(1024)
+    add_moves(const real* rows, const double* weights, int m, int d, const i64* order,
+              const int* starts, const real* anchors, double* sums) {
+    i64 cluster = blockIdx.x;
+    int begin = starts[cluster], end = starts[cluster + 1];
+    if (begin == end) return;
+    __shared__ double parts[3][WARP][WARP];
+    int warp = threadIdx.x / WARP, warps = blockDim.x / WARP, lane = lane_number();
+    int column = blockIdx.y * WARP + lane;
+
+    double anchor = column < d ? anchors[cluster * d + column] : 0;
+    double offset = 0, weight = 0, size = 0;
+#pragma unroll 4
+    for (int i = begin + warp; i < end; i += warps) {
+        i64 move = order[i], row = move < m ? move : move - m;
+        double w = (move < m ? 1.0 : -1.0) * (weights ? weights[row] : 1.0);
+        double difference = column < d ? rows[row * d + column] - anchor : 0;
+        offset += w * difference;
+        weight += w;
+        size += w * fabs(difference);
+    }
+    parts[0][warp][lane] = offset;
+    parts[1][warp][lane] = weight;
+    parts[2][warp][lane] = size;
+    __syncthreads();
+    if (warp != 0) return;
+    for (int other = 1; other < warps; other++) {
+        offset += parts[0][other][lane];
+        weight += parts[1][other][lane];
+        size += parts[2][other][lane];
+    }
+    size = group_sum(size);
+    double* line = sums + cluster * (d + 1 + gridDim.y);
+    if (column < d) line[column] += offset;
+    if (column == 0) line[d] += weight;
+    if (lane == 0) line[d + 1 + blockIdx.y] += size;
+}

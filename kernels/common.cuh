@@ -1,0 +1,104 @@
+// Types and warp helpers. REAL, the working precision, is float or double.
+#ifndef GPUSEED_COMMON_CUH
+#define GPUSEED_COMMON_CUH
+
+typedef REAL real;
+typedef long long i64;
+typedef unsigned long long u64;
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xffffffffu;
+constexpr real SMALLEST_NORMAL =
+    real(sizeof(real) == 4 ? 1.1754943508222875e-38 : 2.2250738585072014e-308);
+
+__device__ inline real infinity() { return __uint_as_float(0x7f800000u); }
+__device__ inline i64 thread_number() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
+__device__ inline i64 warp_number() { return thread_number() / WARP; }
+__device__ inline int lane_number() { return threadIdx.x % WARP; }
+
+// N values that load and store as one access, or as several of 16 bytes.
+template <class T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
+    T at[N];
+};
+
+// Every lane of an aligned group of `lanes` gets the same sum. The whole warp must call.
+template <class T>
+__device__ inline T group_sum(T value, int lanes = WARP) {
+    for (int offset = lanes / 2; offset > 0; offset /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, offset);
+    return value;
+}
+
+template <class T>
+__device__ inline T group_min(T value, int lanes = WARP) {
+    for (int offset = lanes / 2; offset > 0; offset /= 2)
+        value = min(value, __shfl_xor_sync(ALL_LANES, value, offset));
+    return value;
+}
+
+template <class T>
+__device__ inline T group_max(T value, int lanes = WARP) {
+    for (int offset = lanes / 2; offset > 0; offset /= 2)
+        value = max(value, __shfl_xor_sync(ALL_LANES, value, offset));
+    return value;
+}
+
+template <class T>
+__device__ inline T inclusive_scan(T value) {
+    for (int offset = 1; offset < WARP; offset *= 2) {
+        T below = __shfl_up_sync(ALL_LANES, value, offset);
+        if (lane_number() >= offset) value += below;
+    }
+    return value;
+}
+
+// Floats that are not negative order as their bits do, and a minimum is the same in any order.
+__device__ inline void atomic_minimum(float* target, float value) {
+    atomicMin(reinterpret_cast<unsigned*>(target), __float_as_uint(value));
+}
+
+__device__ inline void atomic_minimum(double* target, double value) {
+    atomicMin(reinterpret_cast<u64*>(target), u64(__double_as_longlong(value)));
+}
+
+__device__ inline void atomic_maximum(float* target, float value) {
+    atomicMax(reinterpret_cast<unsigned*>(target), __float_as_uint(value));
+}
+
+__device__ inline void atomic_maximum(double* target, double value) {
+    atomicMax(reinterpret_cast<u64*>(target), u64(__double_as_longlong(value)));
+}
+
+__device__ inline bool differs(const real* row, const real* center, int d) {
+    for (int column = 0; column < d; column++)
+        if (row[column] != center[column]) return true;
+    return false;
+}
+
+// The rows that a kernel works on: all of them, or a list whose length only the device knows.
+// A list is stored as its length followed by its rows, in any order.
+struct Selection {
+    const int* list;
+    int count;
+
+    __device__ Selection(const int* stored, int all)
+        : list(stored ? stored + 1 : nullptr), count(stored ? stored[0] : all) {}
+
+    // Positions past the end repeat the last row, so that loads need no guard.
+    __device__ int row(int position) const {
+        position = min(position, count - 1);
+        return list ? list[position] : position;
+    }
+};
+
+// The whole warp must call.
+__device__ inline void append_if(bool wanted, int row, int* stored) {
+    unsigned lanes = __ballot_sync(ALL_LANES, wanted);
+    int start = 0;
+    if (lanes && lane_number() == 0) start = atomicAdd(stored, __popc(lanes));
+    start = __shfl_sync(ALL_LANES, start, 0);
+    if (wanted) stored[1 + start + __popc(lanes & ((1u << lane_number()) - 1))] = row;
+}
+
+#endif

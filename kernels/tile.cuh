@@ -1,0 +1,75 @@
+// Squared distances by direct differences, a square tile at a time.
+//
+// A block of 16 x 16 threads owns SIDE rows (grid x) and walks over tiles of SIDE centers, which
+// are dealt out along grid y so that few rows still fill the GPU. Both pass through shared memory
+// in slabs of DEPTH columns. Each thread keeps MICRO x MICRO sums in registers, in runs of four
+// neighbours, and adds columns in order: settle.cu repeats that order to get the same bits.
+#include "common.cuh"
+
+constexpr int THREADS = 256;
+constexpr int ACROSS = 16;
+constexpr int RUN = 4;
+constexpr int SIDE = ACROSS * MICRO;
+constexpr int DEPTH = 16;
+
+// Where in the tile a thread's i-th row or column lies.
+__device__ inline int spread(int thread, int i) {
+    return i / RUN * ACROSS * RUN + thread * RUN + i % RUN;
+}
+__device__ inline int first_position() { return blockIdx.x * SIDE; }
+__device__ inline int my_position(int i) { return first_position() + spread(threadIdx.x / ACROSS, i); }
+__device__ inline int my_column(int first_column, int j) {
+    return first_column + spread(threadIdx.x % ACROSS, j);
+}
+
+typedef real Slab[DEPTH][SIDE + RUN];  // The padding spreads a column over the banks.
+
+__device__ inline void read_runs(real (&out)[MICRO], const real* line, int thread) {
+#pragma unroll
+    for (int i = 0; i < MICRO; i += RUN) {
+        auto run = *reinterpret_cast<const Vector<real, RUN>*>(line + spread(thread, i));
+#pragma unroll
+        for (int r = 0; r < RUN; r++) out[i + r] = run.at[r];
+    }
+}
+
+// The whole block must call. Sums past the last row or center repeat the last one's.
+__device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const real* rows,
+                                    Selection selection, const real* centers, int first_column,
+                                    int k, int d) {
+    __shared__ __align__(16) Slab row_slab;
+    __shared__ __align__(16) Slab center_slab;
+#pragma unroll
+    for (int i = 0; i < MICRO; i++)
+#pragma unroll
+        for (int j = 0; j < MICRO; j++) sums[i][j] = 0;
+
+    for (int start = 0; start < d; start += DEPTH) {
+        int depth = threadIdx.x % DEPTH, column = start + depth;
+        __syncthreads();
+#pragma unroll 4
+        for (int line = threadIdx.x / DEPTH; line < SIDE; line += THREADS / DEPTH) {
+            i64 row = selection.row(first_position() + line);
+            i64 center = min(first_column + line, k - 1);
+            row_slab[depth][line] = column < d ? rows[row * d + column] : 0;
+            center_slab[depth][line] = column < d ? centers[center * d + column] : 0;
+        }
+        __syncthreads();
+#pragma unroll 1
+        for (int quarter = 0; quarter < min(DEPTH, d - start); quarter += 4) {
+#pragma unroll
+            for (int step = 0; step < 4; step++) {
+                real x[MICRO], c[MICRO];
+                read_runs(x, row_slab[quarter + step], threadIdx.x / ACROSS);
+                read_runs(c, center_slab[quarter + step], threadIdx.x % ACROSS);
+#pragma unroll
+                for (int i = 0; i < MICRO; i++)
+#pragma unroll
+                    for (int j = 0; j < MICRO; j++) {
+                        real difference = x[i] - c[j];
+                        sums[i][j] = fma(difference, difference, sums[i][j]);
+                    }
+            }
+        }
+    }
+}
