@@ -31,7 +31,7 @@ extern "C" __global__ void key_starts(const int* keys, const i64* order, int cou
 // One block per cluster (grid x) and 32 columns (grid y); its warps take the moves in turn.
 // A line of `sums` holds d sums of w (x - anchor), the sum of w, and for each block along y the
 // sum of w |x - anchor| over its columns.
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(1024, 1)
     add_moves(const real* rows, const double* weights, int m, int d, const i64* order,
               const int* starts, const real* anchors, double* sums) {
     i64 cluster = blockIdx.x;

@@ -8,7 +8,7 @@ typedef unsigned long long u64;
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
-constexpr real SMALLEST_NORMAL =
+[[maybe_unused]] constexpr real SMALLEST_NORMAL =
     real(sizeof(real) == 4 ? 1.1754943508222875e-38 : 2.2250738585072014e-308);
 
 __device__ inline real infinity() { return __uint_as_float(0x7f800000u); }

@@ -7,13 +7,13 @@ __device__ inline void copy_row(StoredRow<ALIGNED> row, bool unit, bool wanted, 
     real scale = unit ? row.unit_scale() : 1;
     if (!wanted) return;
     row.for_each_chunk(scale, [&](int column, const Vector<real, CHUNK>& values) {
-        if (ALIGNED) {
+        if constexpr (ALIGNED) {
             *reinterpret_cast<Vector<real, CHUNK>*>(out + column) = values;
-            return;
-        }
+        } else {
 #pragma unroll
-        for (int i = 0; i < CHUNK; i++)
-            if (column + i < row.d) out[column + i] = values.at[i];
+            for (int i = 0; i < CHUNK; i++)
+                if (column + i < row.d) out[column + i] = values.at[i];
+        }
     });
 }
 

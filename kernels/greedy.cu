@@ -8,7 +8,7 @@ constexpr int THREADS = 1024;
 
 // `out` gets the number of picks, the number of candidates that they used up, the potential that
 // is left, and then each pick's row in the sample.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     pick_greedily(const i64* members, const real* radii, int pool, const i64* offsets,
                   const i64* columns, const real* pair_distances, const double* weights,
                   real* distances, int trials, int own_term, int most, double potential,

@@ -2,8 +2,9 @@
 //
 // A block of 16 x 16 threads owns SIDE rows (grid x) and walks over tiles of SIDE centers, which
 // are dealt out along grid y so that few rows still fill the GPU. Both pass through shared memory
-// in slabs of DEPTH columns. Each thread keeps MICRO x MICRO sums in registers, in runs of four
-// neighbours, and adds columns in order: settle.cu repeats that order to get the same bits.
+// in slabs of DEPTH columns, and the next slab is fetched into registers meanwhile. Each thread
+// keeps MICRO x MICRO sums in registers, in runs of four neighbours, and adds columns in order:
+// settle.cu repeats that order to get the same bits.
 #include "common.cuh"
 
 constexpr int THREADS = 256;
@@ -11,6 +12,7 @@ constexpr int ACROSS = 16;
 constexpr int RUN = 4;
 constexpr int SIDE = ACROSS * MICRO;
 constexpr int DEPTH = 16;
+constexpr int RESIDENT_BLOCKS = MICRO * sizeof(real) > 16 ? 1 : 2;  // More would spill registers.
 
 // Where in the tile a thread's i-th row or column lies.
 __device__ inline int spread(int thread, int i) {
@@ -44,17 +46,32 @@ __device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const real* rows
 #pragma unroll
         for (int j = 0; j < MICRO; j++) sums[i][j] = 0;
 
+    // A thread moves one column of every 16th line.
+    int depth = threadIdx.x % DEPTH, first_line = threadIdx.x / DEPTH;
+    int row_numbers[MICRO];
+    real next_rows[MICRO], next_centers[MICRO];
+#pragma unroll
+    for (int i = 0; i < MICRO; i++)
+        row_numbers[i] = selection.row(first_position() + first_line + i * ACROSS);
+    auto fetch = [&](int column) {
+#pragma unroll
+        for (int i = 0; i < MICRO; i++) {
+            i64 center = min(first_column + first_line + i * ACROSS, k - 1);
+            next_rows[i] = column < d ? rows[i64(row_numbers[i]) * d + column] : 0;
+            next_centers[i] = column < d ? centers[center * d + column] : 0;
+        }
+    };
+
+    fetch(depth);
     for (int start = 0; start < d; start += DEPTH) {
-        int depth = threadIdx.x % DEPTH, column = start + depth;
         __syncthreads();
-#pragma unroll 4
-        for (int line = threadIdx.x / DEPTH; line < SIDE; line += THREADS / DEPTH) {
-            i64 row = selection.row(first_position() + line);
-            i64 center = min(first_column + line, k - 1);
-            row_slab[depth][line] = column < d ? rows[row * d + column] : 0;
-            center_slab[depth][line] = column < d ? centers[center * d + column] : 0;
+#pragma unroll
+        for (int i = 0; i < MICRO; i++) {
+            row_slab[depth][first_line + i * ACROSS] = next_rows[i];
+            center_slab[depth][first_line + i * ACROSS] = next_centers[i];
         }
         __syncthreads();
+        fetch(start + DEPTH + depth);
 #pragma unroll 1
         for (int quarter = 0; quarter < min(DEPTH, d - start); quarter += 4) {
 #pragma unroll

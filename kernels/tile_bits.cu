@@ -2,7 +2,7 @@
 // is below radii[j]. With `upper`, words wholly left of the diagonal may be left unwritten.
 #include "tile.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     tile_bits(const real* rows, int m, const int* selected, const real* centers, int k, int d,
               const real* radii, int upper, unsigned* bits) {
     Selection selection(selected, m);

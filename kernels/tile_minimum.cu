@@ -2,7 +2,7 @@
 // A row sees only the centers below limits[row], and not center skipped[labels[row]].
 #include "tile.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     tile_minimum(const real* rows, int m, const int* selected, const real* centers, int k, int d,
                  const int* limits, const i64* labels, const int* skipped, real* distances) {
     Selection selection(selected, m);

@@ -2,7 +2,7 @@
 // its own slot of (slots, m) arrays, by position in the selection, for settle.cu to merge.
 #include "tile.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     tile_nearest(const real* rows, int m, const int* selected, const real* centers, int k, int d,
                  real* slot_distances, int* slot_centers) {
     Selection selection(selected, m);

@@ -2,7 +2,7 @@
 // NaN counts as infinite and a difference that underflowed as the smallest normal number.
 #include "tile.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     tile_store(const real* rows, int m, const int* selected, const real* centers, int k, int d,
                real* out, real* largest) {
     Selection selection(selected, m);

@@ -32,7 +32,7 @@ _NUMPY_TYPES: dict[str, Any] = {
 }
 _NULL = np.uint64(0)  # Some CuPy releases pass garbage for None.
 _KERNEL = re.compile(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\((.*?)\)", re.S)
-_PARAMETER = re.compile(r"\s*(?:const )?([\w ]+?)(\*?) (?:__restrict__ )?(\w+)")
+_PARAMETER = re.compile(r"\s*(?:const )?([\w ]+?)(\*?) (?:__restrict__ )?(\w+)$")
 
 
 @functools.cache

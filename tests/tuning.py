@@ -1,0 +1,31 @@
+"""Sets the constants that choose block sizes and code paths, so that small inputs reach them all."""
+
+from gpuseed.algorithms import proposal
+from gpuseed.backends.cpu import CpuBackend
+from gpuseed.backends.cuda import CudaBackend, tiles
+from gpuseed.backends.interface import Backend
+
+BLOCK_SIZES = {
+    "default": {},
+    "short windows": {"round_work": 1e4},
+    "long windows": {"round_work": 1e11},
+    "little memory": {"scratch_bytes": 1 << 16, "most_suppressed": 40},
+}
+
+
+def set_backends(monkeypatch, **constants):
+    for backend in Backend, CpuBackend, CudaBackend:
+        for name, value in constants.items():
+            monkeypatch.setattr(backend, name, value, raising=False)
+
+
+def set_patience(monkeypatch, steps):
+    if steps:
+        monkeypatch.setattr(proposal, "LEAST_PATIENCE", steps)
+        monkeypatch.setattr(proposal, "PATIENCE_VALUES", 0)
+
+
+def use_tensor_cores(monkeypatch, wanted):
+    """Always or never, where the hardware and the precision allow a choice."""
+    for name in "CENTERS", "COLUMNS", "WORK":
+        monkeypatch.setattr(tiles, f"TENSOR_LEAST_{name}", 1 if wanted else float("inf"))
