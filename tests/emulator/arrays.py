@@ -196,6 +196,14 @@ def argsort(a):
     return _filled_from(np.argsort(a._values, kind="stable").astype(np.int64), "C")
 
 
+def sqrt(x, out, /):
+    x._require_current_device()
+    out._require_current_device()
+    counters.add_launch("<sqrt>")
+    np.sqrt(x._values, out=out._values)
+    return out
+
+
 def from_dlpack(array):
     device_type, device_id = array.__dlpack_device__()
     if device_type != _DLPACK_CUDA:

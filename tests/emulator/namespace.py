@@ -25,6 +25,7 @@ cupy = _module(
     asarray=arrays.asarray,
     asnumpy=arrays.asnumpy,
     argsort=arrays.argsort,
+    sqrt=arrays.sqrt,
     from_dlpack=arrays.from_dlpack,
     RawModule=kernels.RawModule,
     cuda=_module(
