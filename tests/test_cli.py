@@ -1,0 +1,317 @@
+import errno
+import io
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpuseed
+from gpuseed import cli, files
+
+X = np.random.default_rng(0).integers(0, 256, (300, 6)).astype(np.float32)
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", X)
+
+
+@pytest.fixture
+def run(capsys):
+    """Later options override the defaults. Returns the status and the lines on stderr."""
+
+    def run(line):
+        try:
+            status = cli.main(f"-k 5 -o c.npy --seed 1 --device cpu {line}".split())
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        assert not out
+        return status, err.splitlines()
+
+    return run
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@pytest.fixture
+def refused(run):
+    """The one line of a run that fails and changes no file, after `started` lines of status."""
+
+    def refused(line, started=0):
+        before = contents()
+        status, lines = run(line)
+        assert status and contents() == before
+        assert len(lines) == started + 1 and lines[-1].startswith("gpuseed: error: ")
+        return lines[-1]
+
+    return refused
+
+
+def npy(array, save=np.save):
+    buffer = io.BytesIO()
+    save(buffer, array)
+    return buffer.getvalue()
+
+
+def vecs(rows):
+    return b"".join(len(row).to_bytes(4, "little") + row.tobytes() for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("option", "seeder"),
+    [
+        ("", gpuseed.kmeanspp),
+        ("--method exact", lambda X, k, **more: gpuseed.kmeanspp(X, k, n_local_trials=1, **more)),
+        ("--method afkmc2", gpuseed.afkmc2),
+        ("--method kmc2", lambda X, k, **more: gpuseed.kmc2(X, k, afkmc2=False, **more)),
+    ],
+)
+def test_seeds_and_labels_are_the_librarys(run, option, seeder):
+    assert run(f"x.npy --labels l.npy {option}") == (0, ["gpuseed: 300 x 6 rows, k = 5, on cpu"])
+    centers = seeder(X, 5, random_state=1)
+    np.testing.assert_array_equal(np.load("c.npy"), centers, strict=True)
+    np.testing.assert_array_equal(np.load("l.npy"), gpuseed.assign(X, centers)[0], strict=True)
+
+
+@pytest.mark.parametrize(("method", "init"), [("greedy", "k-means++"), ("afkmc2", "afkmc2")])
+def test_lloyd_is_the_librarys(run, on, method, init):
+    options = f"--method {method} --iterations 3 --device {on.name}"
+    status, lines = run(f"x.npy --labels l.npy {options}")
+    fit = gpuseed.kmeans(X, 5, init=init, max_iter=3, random_state=1, device=on.name)
+    assert status == 0 and f"on {on.name}" in lines[0]
+    assert lines[1] == f"gpuseed: inertia {fit.inertia:.7g} after iteration 3"
+    np.testing.assert_array_equal(np.load("c.npy"), fit.centers)
+    np.testing.assert_array_equal(np.load("l.npy"), fit.labels)
+
+
+@pytest.mark.parametrize("method", ["greedy", "exact", "afkmc2"])
+def test_cosine_gives_unit_centers_despite_zero_rows(run, method):
+    np.save("x.npy", X * (np.arange(len(X)) % 2)[:, None])
+    assert run(f"x.npy -k 40 --metric cosine --method {method}")[0] == 0
+    np.testing.assert_allclose(np.linalg.norm(np.load("c.npy"), axis=1), 1, rtol=1e-6)
+
+
+def test_files_of_every_format_are_row_shards(run, on):
+    Path("a.fvecs").write_bytes(vecs(X[:100]))
+    Path("b.BVECS").write_bytes(vecs(X[100:199].astype("u1")))
+    np.save("none.npy", X[:0])
+    np.save("d.npy", np.asfortranarray(X[199:].astype(">f2")))
+    options = f"--method exact --labels l.npy --device {on.name}"
+    assert run(f"a.fvecs b.BVECS none.npy d.npy {options}")[0] == 0
+    centers = gpuseed.kmeanspp(X, 5, n_local_trials=1, random_state=1)
+    np.testing.assert_array_equal(np.load("c.npy"), centers)
+    np.testing.assert_array_equal(np.load("l.npy"), gpuseed.assign(X, centers)[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [("a.npy", npy(X)), ("a.fvecs", vecs(X)), ("a.bvecs", vecs(X.astype("u1")))],
+    ids=["npy", "fvecs", "bvecs"],
+)
+def test_files_are_mapped_read_only(name, data):
+    Path(name).write_bytes(data)
+    rows = files.map_rows(name)
+    assert isinstance(rows, np.memmap) and rows.filename and not rows.flags.writeable
+    np.testing.assert_array_equal(rows, X)
+
+
+class Tripwire:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+BAD_FILES = {
+    "empty.npy": (b"", "is empty"),
+    "empty.fvecs": (b"", "is empty"),
+    "cut.npy": (npy(X)[:-1], "truncated"),
+    "cut-header.npy": (npy(X)[:40], "truncated"),
+    "bad-header.npy": (npy(X).replace(b"}", b"("), "damaged"),
+    "appended.npy": (npy(X) * 2, "one array per file"),
+    "archive.npz": (npy(X, np.savez), "zip archive"),
+    "text.npy": (npy(X, np.savetxt), "not a .npy"),
+    "pickle.npy": (pickle.dumps(Tripwire()), "not a .npy"),
+    "objects.npy": (npy(np.array([[Tripwire()]])), "pickled"),
+    "flat.npy": (npy(X[0]), "not (6,)"),
+    "cube.npy": (npy(X[None]), "not (1, 300, 6)"),
+    "no-columns.npy": (npy(X[:, :0]), "not (300, 0)"),
+    "complex.npy": (npy(X.astype("c8")), "not complex64"),
+    "words.npy": (npy(np.array([["a"]])), "real numbers"),
+    "narrow.npy": (npy(X[:, :4]), "4 columns, but x.npy has 6"),
+    "cut.fvecs": (vecs(X)[:-4], "truncated"),
+    "stub.bvecs": (b"\x06", "truncated"),
+    "zeros.fvecs": (bytes(64), "width 0"),
+    "negative.bvecs": (b"\xfc\xff\xff\xff" * 4, "width -4"),
+    "npy.fvecs": (npy(X), "another format"),
+    "floats.bvecs": (vecs(X), "record 1 has the width"),
+    "mixed.fvecs": (vecs(X) + vecs(np.ones((1, 13), "f4")), "record 300 has the width 13"),
+    "long.bvecs": (b"\x01\0\0\0a" * 100_000 + b"\x06\0\0\0abcdef", "record 100001 has"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_FILES)
+def test_a_bad_file_is_named_with_the_cause(refused, name):
+    data, cause = BAD_FILES[name]
+    Path(name).write_bytes(data)
+    line = refused(f"x.npy {name}")
+    assert name in line and cause in line
+
+
+@pytest.mark.parametrize("method", ["greedy", "kmc2 --labels l.npy", "kmc2 --iterations 1"])
+def test_nan_is_found_by_file_and_row(refused, method):
+    bad = X.copy()
+    bad[17, 2] = np.nan
+    np.save("bad.npy", bad)
+    line = refused(f"x.npy bad.npy x.npy --method {method}", started=1)
+    assert line.endswith(": bad.npy has NaN or infinity in row 17")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("missing.npy", "missing.npy: No such file"),
+        (".", "not a regular file"),
+        ("x.npy -k 0", "-k: must be between 1"),
+        ("x.npy -k 2.5", "-k: invalid integer value: '2.5'"),
+        ("x.npy -k 301", "-k 301 is more than the 300 rows"),
+        ("x.npy --iterations -1", "--iterations"),
+        ("x.npy --method kmc2 --metric cosine", "use --method afkmc2"),
+        ("x.npy --seed -1", "--seed"),
+        ("x.npy --device gpu", "cuda:N, not 'gpu'"),
+        ("x.npy --device cuda:99", "cuda:99"),
+        ("x.npy -o missing/c.npy", "missing/c.npy: No such file"),
+        ("x.npy --labels missing/l.npy", "missing/l.npy: No such file"),
+        ("x.npy -o x.npy/c.npy", "Not a directory"),
+        ("x.npy -o .", "directory"),
+        ("x.npy -o new/", "directory"),
+        ("x.npy --labels=", "directory"),
+        ("x.npy -o " + "c" * 300, "too long"),
+        ("x.npy -o ./x.npy", "same file as the input"),
+        ("x.npy -o missing/../x.npy", "same file as the input"),
+        ("x.npy --labels x.npy", "same file as the input"),
+        ("x.npy --labels ./c.npy", "same file as the output"),
+    ],
+)
+def test_bad_arguments_are_refused_before_the_work(refused, line, cause):
+    assert cause in refused(line)
+
+
+@posix
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_an_input_is_safe_behind_a_link(refused, link):
+    link("x.npy", "alias.npy")
+    assert "same file as the input" in refused("x.npy -o alias.npy")
+    assert "same file as the input" in refused("alias.npy -o x.npy")
+
+
+@posix
+def test_a_pipe_is_neither_read_nor_replaced(refused):
+    os.mkfifo("pipe")
+    assert "not a regular file" in refused("pipe")
+    assert "not a regular file" in refused("x.npy -o pipe")
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() == 0, reason="root may write anywhere")
+def test_protected_outputs_are_refused(refused):
+    os.mkdir("locked", 0o555)
+    Path("kept.npy").touch(0o444)
+    assert "Permission denied" in refused("x.npy -o locked/c.npy")
+    assert "read-only" in refused("x.npy -o kept.npy")
+
+
+@posix
+def test_outputs_land_on_the_exact_paths_with_ordinary_permissions(run):
+    Path("plain").touch()
+    Path("private").touch(0o600)
+    os.symlink("private", "link")
+    assert run("x.npy -o centers --labels link")[0] == 0
+    assert sorted(os.listdir()) == ["centers", "link", "plain", "private", "x.npy"]
+    assert os.stat("centers").st_mode == os.stat("plain").st_mode
+    assert os.path.islink("link") and os.stat("private").st_mode & 0o777 == 0o600
+    assert np.load("centers").shape == (5, 6) and np.load("private").shape == (300,)
+
+
+@pytest.mark.parametrize(
+    ("failure", "expected"),
+    [
+        (OSError(errno.ENOSPC, "Full"), (1, "gpuseed: error: cannot write l.npy: Full")),
+        (KeyboardInterrupt(), (130, "gpuseed: interrupted")),
+    ],
+)
+def test_a_failed_second_write_leaves_both_old_files(run, monkeypatch, failure, expected):
+    def fsync(descriptor):
+        if outcomes.pop(0):
+            raise failure
+
+    outcomes = [False, True]
+    for name in "c.npy", "l.npy":
+        Path(name).write_text("old")
+    before = contents()
+    monkeypatch.setattr(os, "fsync", fsync)
+    status, lines = run("x.npy --labels l.npy")
+    assert (status, lines[-1]) == expected and contents() == before
+
+
+def test_a_warning_is_one_line_once(run):
+    np.save("x.npy", X[:3].repeat(10, axis=0))
+    status, lines = run("x.npy --iterations 2")
+    assert status == 0 and len(lines) == 3
+    assert lines[1] == "gpuseed: warning: X has only 3 distinct rows, too few for k=5"
+
+
+def test_progress_can_be_forced(run):
+    assert any("Seeding" in line for line in run("x.npy --progress")[1])
+
+
+def test_auto_takes_the_gpu(run):
+    assert run("x.npy --device auto") == (0, ["gpuseed: 300 x 6 rows, k = 5, on cuda:0"])
+
+
+def without_gpu(*arguments):
+    return subprocess.run(
+        [sys.executable, *arguments],
+        env={**ENVIRONMENT, "CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_without_a_gpu_the_default_is_the_cpu_and_nothing_heavy_is_imported():
+    result = without_gpu("-X", "importtime", "-m", "gpuseed", "x.npy", "-k5", "-oc.npy")
+    assert result.returncode == 0 and "k = 5, on cpu\n" in result.stderr
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "numpy" in imported and not imported & {"sklearn", "torch", "dask"}
+
+
+def test_a_gpu_that_was_asked_for_is_not_replaced_by_the_cpu():
+    result = without_gpu("-m", "gpuseed", "x.npy", "-k5", "-oc.npy", "--device=cuda")
+    assert result.returncode == 1 and os.listdir() == ["x.npy"]
+    assert result.stderr.endswith("--device cpu.\n") and result.stderr.count("\n") == 1
+
+
+@posix
+def test_ctrl_c_stops_the_work():
+    np.save("x.npy", np.random.default_rng(0).random((100_000, 32), np.float32))
+    line = "-m gpuseed x.npy -k 20000 -o c.npy --iterations 1000 --device cpu"
+    with subprocess.Popen(
+        [sys.executable, *line.split()],
+        env=ENVIRONMENT,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A background job inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert "on cpu" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.stderr.read() == "gpuseed: interrupted\n"
+    assert process.returncode == 130 and os.listdir() == ["x.npy"]
