@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 import os
 import re
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -18,14 +19,20 @@ MOST_COLUMNS = 1 << 16
 MOST_CENTERS = 1 << 24
 MOST_STEPS = (1 << 31) - 1
 MOST_TRIALS = 1 << 12
+MOST_RUNS = 1 << 16
 
 
 def whole_number(name: str, value: Any, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    """Takes NumPy's integers too, and 0-d arrays such as `labels.max() + 1`."""
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None:
         raise TypeError(f"{name} must be an integer, not {value!r}")
-    if not 1 <= int(value) <= most:
-        raise ValueError(f"{name} must be between 1 and {most:,}, not {value}")
-    return int(value)
+    if not 1 <= number <= most:
+        raise ValueError(f"{name} must be between 1 and {most:,}, not {number}")
+    return number
 
 
 def optional_whole_number(name: str, value: Any, most: int) -> int | None:
@@ -71,9 +78,7 @@ def random_key(random_state: Any) -> int:
     )
 
 
-def check_shape(n: int, d: int) -> None:
-    if not n:
-        raise ValueError(f"X is empty: its shape is {(n, d)}")
+def check_limits(n: int, d: int) -> None:
     if n > MOST_ROWS or d > MOST_COLUMNS:
         raise ValueError(
             f"X has the shape {(n, d)}, past the limit of {MOST_ROWS:,} rows and "

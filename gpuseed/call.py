@@ -2,96 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .arguments import check_shape
 from .backends.interface import Array, Result
-from .inputs import Input, describe
+from .inputs import Input, describe, load_centers
 from .progress import Progress
+from .rows.matrices import Matrix, is_a
 from .rows.sharded import ShardedRows
 from .rows.source import Rows
 
 if TYPE_CHECKING:
     from .rows.ranks import RankCrew
 
-Settings = TypeVar("Settings")
+_OUT_OF_MEMORY = "gpuseed ran out of memory."
+_MEMORY_ADVICE = (
+    "Beside X, it needs up to 24 bytes a row to seed and 100 to cluster, the centers, and 256 MB; "
+    "greedy seeding adds 32·k rows, and squared_distances n·k values. Free some memory, or keep X "
+    "on the host or in a memmap (device='cuda' streams it), or use afkmc2 for seeding and assign "
+    "for distances."
+)
 
 
-class Call(Generic[Settings]):
-    """Checks arguments on entry, and explains a lack of memory on exit.
+class Call:
+    """A context that frees the call's memory on exit, and explains a lack of it.
 
-    `check` turns the call's other arguments into `settings`. It runs inside the agreement between
-    ranks, so that its errors reach them all. `shared` names the values that must be equal on all.
+    Within it: check all arguments under `checking`, then `run` a task, then export its results.
     """
 
-    def __init__(
+    def __init__(self, group: Any = None) -> None:
+        self.progress = Progress()
+        self.terms: dict[str, Any] = {}  # What the ranks must agree on, by its name in a message.
+        self._crew = None if group is None else _join(group)
+
+    @contextmanager
+    def checking(
         self,
         X: Any,
-        check: Callable[[Input], Settings],
         *,
         weights: Any = None,
         weights_name: str = "sample_weight",
         metric: Any = "euclidean",
         device: Any = None,
-        group: Any = None,
-        progress: bool | None = None,
-        shared: dict[str, Any] | None = None,
-    ) -> None:
-        def prepare() -> None:
+        progress: Any = None,
+    ) -> Iterator[Input]:
+        """An error in this block is raised on every rank. X is opened only after it."""
+        with self._together():
             if progress is not None and not isinstance(progress, bool):
                 raise TypeError(f"progress must be None, True or False, not {progress!r}")
-            self._input = describe(X, weights, weights_name, metric, device)
-            self.settings = check(self._input)
-
-        self.progress = Progress(progress)
-        self._crew: RankCrew | None = None
-        if group is None:
-            prepare()
-            check_shape(self._input.n, self._input.d)
-            self._local = self._rows = self._input.open(self.progress)
-        else:
-            self._join(group, prepare, {"metric": metric, **(shared or {})})
-        summary = self._rows.summary
-        if not 1e-290 < summary.weight < 1e290:
-            cause = (
-                "is all zero" if summary.weight == 0 else f"sums to {summary.weight}: rescale it"
-            )
+            self.progress = Progress(progress)
+            data = self._input = describe(X, weights, weights_name, metric, device)
+            yield data
+            self.terms |= {
+                "metric": metric,
+                "the width of X": data.d,
+                "having weights": weights is not None,
+            }
+        self._open()
+        n, weight = self._rows.summary.n, self._rows.summary.weight
+        if not n:
+            raise ValueError(f"X is empty: its shape is {(n, data.d)}")
+        if not 1e-290 < weight < 1e290:
+            cause = f"sums to {weight}: rescale it" if weight else "is all zero"
             raise ValueError(f"{weights_name} {cause}")
 
-    def _join(self, group: Any, prepare: Callable[[], None], shared: dict[str, Any]) -> None:
-        from .rows.ranks import RankCrew, agree
+    def _together(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._crew is None else self._crew.together(self.terms)
 
-        def terms() -> dict[str, Any]:
-            prepare()
-            data = self._input
-            return {
-                **shared,
-                "the width of X": data.d,
-                "having weights": data.weighted,
-                "": data.real,
-            }
-
-        everyone = agree(group, terms)
-        self._input.real = max(terms.pop("") for terms in everyone)
-        for name, value in everyone[0].items():
-            if any(terms[name] != value for terms in everyone):
-                values = [terms[name] for terms in everyone]
-                raise ValueError(f"The ranks must agree on {name}, but have {values}")
-
-        def open_rows() -> Any:
-            self._local = self._input.open(self.progress)
-            return self._local.summary
-
-        summaries = agree(group, open_rows)
-        check_shape(sum(summary.n for summary in summaries), self._input.d)
-        self._crew = RankCrew(group, self._local)
-        self._rows = ShardedRows(
-            self._crew, summaries, self._input.d, self._input.unit, self._local.backend
-        )
+    def _open(self) -> None:
+        data, crew = self._input, self._crew
+        if crew is None:
+            self._local = self._rows = data.open(self.progress)
+            return
+        data.real = max(crew.gather(data.real))
+        with self._together():
+            self._local = data.open(self.progress)
+        summaries = crew.enlist(self._local)
+        self._rows = ShardedRows(crew, summaries, data.d, data.unit, self._local.backend)
 
     def require_rows(self, k: int, given: int = 0) -> None:
         summary = self._rows.summary
@@ -100,8 +90,19 @@ class Call(Generic[Settings]):
             beside = f" and the {given} initial centers" if given else ""
             raise ValueError(f"k={k} is more than the {summary.positive} {which}{beside}")
 
+    def load_centers(self, matrix: Matrix, name: str) -> Array:
+        """Every rank checks its own, though only the first rank's are used."""
+        with self._together(), self._computing():
+            return load_centers(matrix, name, self._rows)
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        # Overflow and NaN are found in the results, where the row at fault can be named.
+        with self._rows.backend.active(), np.errstate(all="ignore"):
+            yield
+
     def run(self, task: Callable[[Rows], Result]) -> Result:
-        with self._rows.backend.active():
+        with self._computing():
             if self._crew is None:
                 return task(self._rows)
             return self._crew.run(lambda: task(self._rows))
@@ -111,29 +112,29 @@ class Call(Generic[Settings]):
 
     def per_row(self, name: str) -> Any:
         """An output of `Rows.output` for the rows that this caller passed."""
-        if not self._local.summary.n:
+        if not self._local.summary.n:  # A rank without rows, which only kmeans allows.
             return self.export(np.empty(0, np.int64))
         return self._input.export_per_row(self._local.output(name))
 
-    def __enter__(self) -> Call[Settings]:
+    def __enter__(self) -> Call:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self.progress.close()
-        backends = self._input.backends
-        del self._rows, self._local, self._crew  # Their arrays must go before the pool is trimmed.
+        backends = self._input.backends if hasattr(self, "_input") else []
+        vars(self).clear()  # The rows' arrays must go before the pool is trimmed.
         for backend in backends:
             backend.release()
-        if isinstance(error, MemoryError):
-            raise MemoryError(
-                f"gpuseed ran out of memory. {error} Beside X, it needs up to 24 bytes a row to "
-                "seed and 100 to cluster, the centers, and 256 MB; greedy seeding adds 32·k rows, "
-                "and squared_distances n·k values. Free some memory, or keep X on the host or in "
-                "a memmap (device='cuda' streams it), or use afkmc2 for seeding and assign for "
-                "distances."
-            ) from error
+        if isinstance(error, MemoryError) and _OUT_OF_MEMORY not in str(error):
+            cause = f" {str(error).rstrip('.')}." if str(error) else ""
+            raise MemoryError(f"{_OUT_OF_MEMORY}{cause} {_MEMORY_ADVICE}") from error
+
+
+def _join(group: Any) -> RankCrew:
+    if not is_a(group, "torch.distributed", "ProcessGroup"):
+        raise TypeError(
+            f"group must be a torch.distributed group with this rank in it, not {group!r}"
+        )
+    from .rows.ranks import RankCrew
+
+    return RankCrew(group)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,8 +9,10 @@ import numpy as np
 from . import arguments
 from .algorithms import seed as seeders
 from .algorithms.lloyd import Fit, lloyd, scaled_tolerance
+from .backends.interface import Array
 from .call import Call
-from .inputs import Input, check_centers, load_centers
+from .inputs import Input, check_centers
+from .progress import Progress
 from .rows.matrices import Matrix
 from .rows.source import Rows
 from .seeding import warn_if_few_distinct
@@ -33,13 +34,11 @@ class KMeansResult(NamedTuple):
     n_iter: int
 
 
-def _check_targets(centers: Any) -> Callable[[Input], Matrix]:
-    def check(data: Input) -> Matrix:
+def _open_with_centers(call: Call, X: Any, centers: Any, **about_X: Any) -> Array:
+    with call.checking(X, **about_X) as data:
         matrix = check_centers(centers, "centers", data)
         arguments.whole_number("The number of centers", matrix.shape[0], arguments.MOST_CENTERS)
-        return matrix
-
-    return check
+    return call.load_centers(matrix, "centers")
 
 
 def squared_distances(
@@ -49,11 +48,12 @@ def squared_distances(
 
     With `metric="cosine"` both are scaled to length 1, which gives 2 − 2·cos.
     """
-    with Call(X, _check_targets(centers), metric=metric, device=device) as call:
+    with Call() as call:
+        targets = _open_with_centers(call, X, centers, metric=metric, device=device)
 
         def task(rows: Rows) -> None:
             call.progress.start("Measuring", rows.summary.n, "row")
-            rows.check(rows.measure(load_centers(call.settings, "centers", rows)))
+            rows.check(rows.measure(targets))
 
         call.run(task)
         return call.per_row("matrix")
@@ -68,23 +68,19 @@ def assign(
     progress: bool | None = None,
 ) -> tuple[Any, Any]:
     """Each row's nearest center (int64, the lowest on a tie) and its squared distance to it."""
-    with Call(X, _check_targets(centers), metric=metric, device=device, progress=progress) as call:
+    with Call() as call:
+        targets = _open_with_centers(
+            call, X, centers, metric=metric, device=device, progress=progress
+        )
 
         def task(rows: Rows) -> None:
             call.progress.start("Assigning", rows.summary.n, "row")
-            rows.relabel(load_centers(call.settings, "centers", rows), None, None)
+            rows.relabel(targets, None, None)
             rows.check(rows.totals())
+            call.progress.reach(rows.summary.n)  # Dask's workers do not report to the bar.
 
         call.run(task)
         return call.per_row("labels"), call.per_row("bounds")
-
-
-class _Settings(NamedTuple):
-    k: int
-    starts: list[seeders.Method | Matrix]
-    max_iter: int
-    tol: float
-    key: int
 
 
 def kmeans(
@@ -114,42 +110,41 @@ def kmeans(
 
     The other arguments are those of `afkmc2`. With `group`, each rank gets its own rows' labels.
     """
-
-    def check(data: Input) -> _Settings:
-        count = arguments.whole_number("k", k, arguments.MOST_CENTERS)
-        runs = arguments.whole_number("n_init", n_init, 1 << 16)
-        iterations = arguments.whole_number("max_iter", max_iter, arguments.MOST_STEPS)
-        tolerance, key = arguments.tolerance(tol), arguments.random_key(random_state)
-        return _Settings(
-            count, _starts(init, X, count, runs, key, data), iterations, tolerance, key
-        )
-
-    shared = {"k": k, "n_init": n_init, "max_iter": max_iter, "tol": tol}
-    with Call(
-        X,
-        check,
-        weights=sample_weight,
-        metric=metric,
-        device=device,
-        group=group,
-        progress=progress,
-        shared={**shared, "init": init if isinstance(init, str) else "an array or a callable"},
-    ) as call:
-        call.require_rows(call.settings.k)
-        fit = call.run(lambda rows: _best_fit(rows, call))
-        warn_if_few_distinct(fit.distinct, call.settings.k, 0, stacklevel=2)
+    with Call(group) as call:
+        with call.checking(
+            X, weights=sample_weight, metric=metric, device=device, progress=progress
+        ) as data:
+            k = arguments.whole_number("k", k, arguments.MOST_CENTERS)
+            n_init = arguments.whole_number("n_init", n_init, arguments.MOST_RUNS)
+            max_iter = arguments.whole_number("max_iter", max_iter, arguments.MOST_STEPS)
+            tol, key = arguments.tolerance(tol), arguments.random_key(random_state)
+            given = _check_init(init, X, k, n_init, key, data)
+            call.terms = {
+                "the function": "kmeans",
+                "k": k,
+                "init": ("a callable" if callable(init) else "an array") if given else init,
+                "n_init": n_init,
+                "max_iter": max_iter,
+                "tol": tol,
+            }
+        call.require_rows(k)
+        starts = [call.load_centers(matrix, "init") for matrix in given]
+        starts = starts or [INIT_METHODS[init]] * n_init
+        fit = call.run(lambda rows: _best_fit(rows, k, starts, max_iter, tol, key, call.progress))
+        warn_if_few_distinct(fit.distinct, k, 0, stacklevel=2)
         return KMeansResult(
             call.export(fit.centers), call.per_row("labels"), fit.inertia, fit.iterations
         )
 
 
-def _starts(init: Any, X: Any, k: int, runs: int, key: int, data: Input) -> list[Any]:
-    if isinstance(init, str):
-        if init not in INIT_METHODS:
-            raise ValueError(
-                f"init must be one of {list(INIT_METHODS)}, an array or a callable, not {init!r}"
-            )
-        return [INIT_METHODS[init]] * runs
+def _check_init(init: Any, X: Any, k: int, runs: int, key: int, data: Input) -> list[Matrix]:
+    """The initial centers of each run, or nothing if `init` names a method."""
+    if isinstance(init, str) and init in INIT_METHODS:
+        return []
+    if init is None or isinstance(init, str):
+        raise ValueError(
+            f"init must be one of {list(INIT_METHODS)}, an array or a callable, not {init!r}"
+        )
     arrays = [init]
     if callable(init):
         generator = np.random.RandomState(divmod(key, 1 << 32))
@@ -161,19 +156,26 @@ def _starts(init: Any, X: Any, k: int, runs: int, key: int, data: Input) -> list
     return matrices
 
 
-def _best_fit(rows: Rows, call: Call[_Settings]) -> Fit:
-    k, starts, max_iter, tol, first_key = call.settings
+def _best_fit(
+    rows: Rows,
+    k: int,
+    starts: list[seeders.Method | Array],
+    max_iter: int,
+    tol: float,
+    first_key: int,
+    progress: Progress,
+) -> Fit:
     rows.keep_close()
-    tolerance, best = scaled_tolerance(rows, tol), None
-    for run, start in enumerate(starts):
+    best = None
+    for run, centers in enumerate(starts):
         key = (first_key + run) % (1 << 64)
-        if isinstance(start, Matrix):
-            centers = load_centers(start, "init", rows)
-        else:
-            call.progress.start("Seeding", k, "center")
-            centers = seeders.seed(rows, k, start, key, call.progress).centers
-        call.progress.start("Lloyd", max_iter, "iteration")
-        fit = lloyd(rows, rows.backend.download(centers), max_iter, tolerance, key, call.progress)
+        if callable(centers):
+            progress.start("Seeding", k, "center")
+            centers = seeders.seed(rows, k, centers, key, progress).centers
+        progress.start("Lloyd", max_iter, "iteration")
+        if not run:  # Not before the loop, where its passes would have no bar.
+            tolerance = scaled_tolerance(rows, tol)
+        fit = lloyd(rows, rows.backend.download(centers), max_iter, tolerance, key, progress)
         if best is None or fit.inertia < best.inertia:
             best = fit
     assert best is not None

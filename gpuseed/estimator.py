@@ -10,7 +10,7 @@ import numpy as np
 from . import arguments
 from .backends.interface import HostArray
 from .clustering import assign, kmeans, squared_distances
-from .inputs import _is_list_of_arrays
+from .inputs import is_list_of_arrays
 from .rows.matrices import as_matrix, as_weights, is_a
 
 try:
@@ -126,7 +126,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         squares = _on_host(distances, n, "The distances")
         if sample_weight is None:
             return -float(squares.sum(dtype=np.float64))
-        if _is_list_of_arrays(X, ndim=2) and _is_list_of_arrays(sample_weight, ndim=1):
+        if is_list_of_arrays(X, ndim=2) and _is_list_of_arrays(sample_weight, ndim=1):
             if len(sample_weight) != len(X):
                 raise ValueError(
                     f"sample_weight has {len(sample_weight)} shards, but X has {len(X)}"
@@ -161,7 +161,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """Records or compares the columns without reading a row, in scikit-learn's wording."""
         if not fitting:
             check_is_fitted(self)
-        sharded = _is_list_of_arrays(X, ndim=2)
+        sharded = is_list_of_arrays(X, ndim=2)
         if isinstance(X, list | tuple) and not sharded:
             X = np.asarray(X)
         first = X[0] if sharded else X

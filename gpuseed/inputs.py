@@ -4,16 +4,27 @@ from __future__ import annotations
 
 import functools
 import sys
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
-from .arguments import is_cosine, parse_device
+from .arguments import check_limits, is_cosine, parse_device
 from .backends import open_backend
 from .backends.cuda.devices import find_place
 from .backends.interface import Array, Backend, HostArray, Place
 from .progress import Progress
-from .rows.matrices import Matrix, as_rows, as_weights, element_of, is_a, precision_for
+from .rows.matrices import (
+    Matrix,
+    as_matrix,
+    as_rows,
+    as_weights,
+    check_rows_shape,
+    check_weights_shape,
+    element_of,
+    is_a,
+    precision_for,
+)
 from .rows.shard import RowState, Shard
 from .rows.sharded import LocalCrew, Request, ShardedRows
 from .rows.source import Rows
@@ -21,83 +32,88 @@ from .rows.source import Rows
 Device = tuple[str | None, int | None]
 
 
-def compute_place(matrix: Matrix, device: Device) -> Place | None:
+def _compute_place(home: Place | None, device: Device) -> Place | None:
     kind, number = device
     if kind == "cpu":
         return None
-    if kind is None or (matrix.place is not None and number in (None, matrix.place.device)):
-        return matrix.place
+    if kind is None or (home is not None and number in (None, home.device)):
+        return home
     return find_place(number)
 
 
-def export(like: Any, array: Array, backend: Backend, home: Place | None) -> Any:
+def _export(array: Array, backend: Backend, like: Any, home: Place | None) -> Any:
     """`array`, from the host or `backend`, in the kind of `like`, which is at `home`."""
-    if home is not backend.place and not isinstance(array, np.ndarray):
+    if home != backend.place and not isinstance(array, np.ndarray):
         with backend.active():
             array = backend.download(array)
     if home is None:
-        return _as_kind(like, array)
+        return _as_kind(array, like)
     destination = open_backend(home, backend.real)
     with destination.active():
-        return _as_kind(like, destination.upload(array))
+        return _as_kind(destination.upload(array), like)
 
 
-def _as_kind(like: Any, array: Array) -> Any:
+def _as_kind(array: Array, like: Any) -> Any:
     on_host = isinstance(array, np.ndarray)
     if is_a(like, "torch", "Tensor"):
         torch = sys.modules["torch"]
         return torch.from_numpy(array) if on_host else torch.from_dlpack(array)
-    if isinstance(like, np.ndarray) or is_a(like, "cupy", "ndarray"):
+    native = isinstance(like, np.ndarray) or is_a(like, "cupy", "ndarray")
+    if native or not (hasattr(like, "__dlpack__") and hasattr(like, "__array_namespace__")):
         return array
-    if hasattr(like, "__dlpack__") and hasattr(like, "__array_namespace__"):
-        namespace = like.__array_namespace__()
-        return (
-            namespace.asarray(array, device=like.device)
-            if on_host
-            else namespace.from_dlpack(array)
-        )
-    return array
+    namespace = like.__array_namespace__()
+    return namespace.asarray(array, device=like.device) if on_host else namespace.from_dlpack(array)
 
 
-def _is_shard_list(value: Any) -> bool:
-    return (
-        isinstance(value, list | tuple) and bool(value) and len(getattr(value[0], "shape", ())) == 2
-    )
+class Input(ABC):
+    """X and its weights, checked but not yet read."""
+
+    d: int
+    real: np.dtype[Any]  # The working precision.
+    _like: Any  # Results take this array's kind,
+    _home: Place | None  # and its place.
+
+    def __init__(self, metric: Any, device: Any) -> None:
+        self.unit, self._device = is_cosine(metric), parse_device(device)
+        self.backends: list[Backend] = []  # Once open. Algorithms run on the first.
+
+    @abstractmethod
+    def open(self, progress: Progress) -> Rows: ...
+
+    def export(self, array: Array) -> Any:
+        return _export(array, self.backends[0], self._like, self._home)
+
+    def export_per_row(self, array: Any) -> Any:
+        return self.export(array)
 
 
-class Input:
+class LocalInput(Input):
     """One array, or a list of arrays that are row shards."""
 
     def __init__(self, X: Any, weights: Any, weights_name: str, metric: Any, device: Any) -> None:
-        self.unit, self._device = is_cosine(metric), parse_device(device)
-        self._weights_name = weights_name
-        self._describe(X, weights)
-
-    def _describe(self, X: Any, weights: Any) -> None:
-        if _is_shard_list(X):
-            self._like = X[0]
-            self._matrices = [as_rows(shard, f"X[{i}]") for i, shard in enumerate(X)]
-        else:
-            self._like, self._matrices = X, [as_rows(X, "X")]
+        super().__init__(metric, device)
+        sharded = is_list_of_arrays(X, ndim=2)
+        named = {f"X[{i}]": shard for i, shard in enumerate(X)} if sharded else {"X": X}
+        self._matrices = [as_rows(array, name) for name, array in named.items()]
         heights, widths = zip(*(matrix.shape for matrix in self._matrices), strict=True)
         if len(set(widths)) > 1:
             raise ValueError(f"The shards of X must have one width, not {sorted(set(widths))}")
-        self.n, self.d = sum(heights), widths[0]
-        self.real: np.dtype[Any] = max(precision_for(matrix.element) for matrix in self._matrices)
-        self._home = self._matrices[0].place
-        self._places = [compute_place(matrix, self._device) for matrix in self._matrices]
-        self.weighted = weights is not None
-        self._weights = self._split_weights(weights, heights)
+        check_limits(sum(heights), widths[0])
+        self.d = widths[0]
+        self.real = max(precision_for(matrix.element) for matrix in self._matrices)
+        self._like, self._home = X[0] if sharded else X, self._matrices[0].place
+        self._places = [_compute_place(matrix.place, self._device) for matrix in self._matrices]
 
-    def _split_weights(self, weights: Any, heights: tuple[int, ...]) -> list[Any]:
-        name = self._weights_name
-        if weights is None:
-            return [None] * len(heights)
-        per_shard = isinstance(weights, list | tuple) and len(weights) == len(heights)
-        if per_shard and (isinstance(weights[0], list) or getattr(weights[0], "ndim", 0)):
-            return [as_weights(weights[i], n, f"{name}[{i}]") for i, n in enumerate(heights)]
-        whole = as_weights(weights, self.n, name)
-        return [whole] if len(heights) == 1 else np.split(whole, np.cumsum(heights)[:-1])
+        self._weights: list[Any] = [None] * len(heights)
+        if sharded and is_list_of_arrays(weights, ndim=1):
+            if len(weights) != len(X):
+                raise ValueError(f"{weights_name} has {len(weights)} shards, but X has {len(X)}")
+            self._weights = [
+                as_weights(weights[i], n, f"{weights_name}[{i}]") for i, n in enumerate(heights)
+            ]
+        elif weights is not None:
+            whole = as_weights(weights, sum(heights), weights_name)
+            self._weights = np.split(whole, np.cumsum(heights)[:-1])
 
     def open(self, progress: Progress) -> Rows:
         self.backends = [open_backend(place, self.real) for place in self._places]
@@ -109,65 +125,43 @@ class Input:
         ]
         if len(shards) == 1:
             return shards[0]
-        summaries = [shard.summary for shard in shards]
-        return ShardedRows(
-            LocalCrew(shards, progress), summaries, self.d, self.unit, self.backends[0]
-        )
-
-    def export(self, array: Array) -> Any:
-        return export(self._like, array, self.backends[0], self._home)
-
-    def export_per_row(self, array: Any) -> Any:
-        return self.export(array)
+        crew, summaries = LocalCrew(shards, progress), [shard.summary for shard in shards]
+        return ShardedRows(crew, summaries, self.d, self.unit, self.backends[0])
 
 
-def _open_chunk(
-    unit: bool,
-    device: Device,
-    real: np.dtype[Any],
-    chunk: Any,
-    weights: Any,
-    state: RowState | None,
-) -> Shard:
-    matrix = as_rows(chunk, "X")
-    checked = None if weights is None else as_weights(weights, matrix.shape[0], "sample_weight")
-    return Shard(
-        matrix, checked, unit, open_backend(compute_place(matrix, device), real), state=state
-    )
-
-
-def _export_like_chunk(chunk: Any, array: Array, backend: Backend) -> Any:
-    return export(chunk, array, backend, as_rows(chunk, "X").place)
+def is_list_of_arrays(value: Any, ndim: int) -> bool:
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    if isinstance(value[0], list):  # Nested lists of three levels are a mistake, not shards.
+        return ndim == 1
+    return len(getattr(value[0], "shape", ())) == ndim
 
 
 class DaskInput(Input):
-    def _describe(self, X: Any, weights: Any) -> None:
-        from .rows.dask_crew import whole_rows
+    def __init__(self, X: Any, weights: Any, weights_name: str, metric: Any, device: Any) -> None:
+        from .rows.dask_crew import with_known_shape
 
-        if X.ndim != 2 or X.shape[1] == 0:
-            raise ValueError(f"X must have the shape (rows, columns), not {X.shape}")
+        super().__init__(metric, device)
         self.real = precision_for(element_of(X.dtype, "X"))
-        self._array, self._like = whole_rows(X), X._meta
-        self.n, self.d = self._array.shape
-        self.weighted = weights is not None
+        check_rows_shape(X.shape, "X")
+        self._array = with_known_shape(X)
+        n, self.d = self._array.shape
+        check_limits(n, self.d)
+        self._like, self._home = X._meta, as_matrix(X._meta, "X").place
+        self._place = _compute_place(self._home, self._device)
         if is_a(weights, "dask.array", "Array"):
-            weights = whole_rows(weights)
-            if weights.shape != (self.n,):
-                raise ValueError(
-                    f"{self._weights_name} must have the shape ({self.n},), not {weights.shape}"
-                )
-        elif self.weighted:
-            weights = as_weights(weights, self.n, self._weights_name)
-        self._all_weights = weights
+            weights = with_known_shape(weights)
+            check_weights_shape(weights.shape, n, weights_name)
+        elif weights is not None:
+            weights = as_weights(weights, n, weights_name)
+        self._weights, self._weights_name = weights, weights_name
 
     def open(self, progress: Progress) -> Rows:
         from .rows.dask_crew import DaskCrew
 
-        sample = as_rows(np.empty_like(self._like, shape=(0, self.d)), "X")
-        self._home = sample.place
-        self.backends = [open_backend(compute_place(sample, self._device), self.real)]
+        self.backends = [open_backend(self._place, self.real)]
         open_chunk = functools.partial(_open_chunk, self.unit, self._device, self.real)
-        crew = DaskCrew(self._array, self._all_weights, open_chunk, _export_like_chunk)
+        crew = DaskCrew(self._array, self._weights, self._weights_name, open_chunk, _export)
         summaries = crew.ask(dict.fromkeys(range(crew.size), Request("summary")))
         return ShardedRows(crew, summaries, self.d, self.unit, self.backends[0])
 
@@ -175,8 +169,21 @@ class DaskInput(Input):
         return array
 
 
+def _open_chunk(
+    unit: bool,
+    device: Device,
+    real: np.dtype[Any],
+    chunk: Any,
+    weights: HostArray | None,
+    state: RowState | None,
+) -> Shard:
+    matrix = as_rows(chunk, "X")
+    backend = open_backend(_compute_place(matrix.place, device), real)
+    return Shard(matrix, weights, unit, backend, state=state)
+
+
 def describe(X: Any, weights: Any, weights_name: str, metric: Any, device: Any) -> Input:
-    kind = DaskInput if is_a(X, "dask.array", "Array") else Input
+    kind = DaskInput if is_a(X, "dask.array", "Array") else LocalInput
     return kind(X, weights, weights_name, metric, device)
 
 

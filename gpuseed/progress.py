@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from typing import Any
 
@@ -18,6 +19,7 @@ class Progress:
         self._forced = show is True
         self._wanted = show is not False
         self._bar: Any = None
+        self._lock = threading.Lock()  # Shards on several devices report from their own threads.
         self._stage = "", 0, ""
         self._done = self._scanned = 0
 
@@ -34,11 +36,12 @@ class Progress:
         """Counts the rows of a pass, which may be the whole stage or one step of it."""
         if self.cancelled:
             raise KeyboardInterrupt
-        if self._stage[2] == "row":
-            self._done += rows
-        else:
-            self._scanned += rows
-        self._draw()
+        with self._lock:
+            if self._stage[2] == "row":
+                self._done += rows
+            else:
+                self._scanned += rows
+            self._draw()
 
     def close(self) -> None:
         if self._bar is not None:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from . import arguments
 from .algorithms import seed as seeders
 from .call import Call
-from .inputs import Input, check_centers, load_centers
-from .rows.matrices import Matrix
+from .inputs import check_centers
 from .rows.source import Rows
 
 if TYPE_CHECKING:
     from .arguments import RandomState
 
 KMC2_CHAIN_LENGTH = 200
+
+# Each seeder with the name and limit of its own argument.
+_SEEDERS: dict[str, tuple[Any, str, int]] = {
+    "afkmc2": (seeders.afkmc2, "chain_length", arguments.MOST_STEPS),
+    "kmc2": (seeders.kmc2, "chain_length", arguments.MOST_STEPS),
+    "kmeanspp": (seeders.kmeanspp, "n_local_trials", arguments.MOST_TRIALS),
+}
 
 
 def afkmc2(
@@ -53,18 +58,11 @@ def afkmc2(
         the int64 indices of the centers after the initial ones.
     """
     return _seed(
-        X,
-        k,
-        lambda: seeders.afkmc2(_chain_length(chain_length)),
-        initial_centers,
-        random_state,
-        return_indices,
+        *("afkmc2", chain_length, X, k, random_state, return_indices, initial_centers, group),
         weights=sample_weight,
         metric=metric,
         device=device,
-        group=group,
         progress=progress,
-        shared={"k": k, "the seeder": "afkmc2", "chain_length": chain_length},
     )
 
 
@@ -89,20 +87,11 @@ def kmeanspp(
     scikit-learn's seeding. The other arguments and the result are those of `afkmc2`.
     """
     return _seed(
-        X,
-        k,
-        lambda: seeders.kmeanspp(
-            arguments.optional_whole_number("n_local_trials", n_local_trials, arguments.MOST_TRIALS)
-        ),
-        initial_centers,
-        random_state,
-        return_indices,
+        *("kmeanspp", n_local_trials, X, k, random_state, return_indices, initial_centers, group),
         weights=sample_weight,
         metric=metric,
         device=device,
-        group=group,
         progress=progress,
-        shared={"k": k, "the seeder": "kmeanspp", "n_local_trials": n_local_trials},
     )
 
 
@@ -122,21 +111,14 @@ def kmc2(
     With `afkmc2=True` this is `gpuseed.afkmc2`. With False it is K-MC², which makes no pass over X,
     and `chain_length=None` means 200.
     """
-
-    def method() -> seeders.Method:
-        length = _chain_length(chain_length)
-        return seeders.afkmc2(length) if afkmc2 else seeders.kmc2(length or KMC2_CHAIN_LENGTH)
-
+    if not afkmc2 and chain_length is None:
+        chain_length = KMC2_CHAIN_LENGTH
     return _seed(
-        *(X, k, method, None, random_state, return_indices),
+        *("afkmc2" if afkmc2 else "kmc2", chain_length, X, k, random_state, return_indices),
         weights=weights,
         weights_name="weights",
         device=device,
     )
-
-
-def _chain_length(value: Any) -> int | None:
-    return arguments.optional_whole_number("chain_length", value, arguments.MOST_STEPS)
 
 
 def warn_if_few_distinct(distinct: int, k: int, given: int, stacklevel: int) -> None:
@@ -149,39 +131,40 @@ def warn_if_few_distinct(distinct: int, k: int, given: int, stacklevel: int) -> 
         )
 
 
-class _Settings(NamedTuple):
-    k: int
-    method: seeders.Method
-    initial: Matrix | None
-    key: int
-
-
 def _seed(
+    seeder: str,
+    option: Any,
     X: Any,
     k: Any,
-    method: Callable[[], seeders.Method],
-    initial_centers: Any,
     random_state: Any,
     return_indices: bool,
-    **options: Any,
+    initial_centers: Any = None,
+    group: Any = None,
+    **about_X: Any,
 ) -> Any:
-    def check(data: Input) -> _Settings:
-        count, initial = arguments.whole_number("k", k, arguments.MOST_CENTERS), None
-        if initial_centers is not None:
-            initial = check_centers(initial_centers, "initial_centers", data)
-            if initial.shape[0] > count:
-                raise ValueError(f"k={k} is fewer than the {initial.shape[0]} initial_centers")
-        return _Settings(count, method(), initial, arguments.random_key(random_state))
-
-    with Call(X, check, **options) as call:
-        k, extend, initial, key = call.settings
-        given = 0 if initial is None else initial.shape[0]
+    make_method, option_name, most = _SEEDERS[seeder]
+    with Call(group) as call:
+        with call.checking(X, **about_X) as data:
+            k, given = arguments.whole_number("k", k, arguments.MOST_CENTERS), 0
+            option = arguments.optional_whole_number(option_name, option, most)
+            if initial_centers is not None:
+                initial = check_centers(initial_centers, "initial_centers", data)
+                given = initial.shape[0]
+            if given > k:
+                raise ValueError(f"k={k} is fewer than the {given} initial_centers")
+            key = arguments.random_key(random_state)
+            call.terms = {
+                "the function": seeder,
+                "k": k,
+                option_name: option,
+                "the number of initial_centers": given,
+            }
         call.require_rows(k, given)
+        start = call.load_centers(initial, "initial_centers") if given else None
 
         def task(rows: Rows) -> seeders.Seeds:
             call.progress.start("Seeding", k, "center")
-            start = load_centers(initial, "initial_centers", rows) if initial and given else None
-            return seeders.seed(rows, k, extend, key, call.progress, start)
+            return seeders.seed(rows, k, make_method(option), key, call.progress, start)
 
         seeds = call.run(task)
         warn_if_few_distinct(seeds.distinct, k, given, stacklevel=3)

@@ -168,7 +168,8 @@ def test_greedy_through_the_tensor_tile(monkeypatch):
 def test_other_element_types(on, dtype):
     X = DATA["spread"].astype(dtype)
     assert (
-        indices(gpuseed.afkmc2, on, X) == expected(references.afkmc2, "spread", False, None, None)[0]
+        indices(gpuseed.afkmc2, on, X)
+        == expected(references.afkmc2, "spread", False, None, None)[0]
     )
     want, _ = expected(references.rejection, "spread", False, None)
     assert indices(gpuseed.kmeanspp, on, X, n_local_trials=1) == want

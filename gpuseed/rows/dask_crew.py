@@ -6,15 +6,18 @@ any of them from its graph when a worker is lost.
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable
 from typing import Any
 
 import dask
 import dask.array
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 
 from ..backends.cpu.threads import single_threaded
 from ..backends.interface import Backend
+from .matrices import as_matrix, as_weights
 from .shard import RowState, Shard
 from .sharded import Crew, Request, answer
 
@@ -44,29 +47,50 @@ def _answer_only(errand: _Errand, chunk: Any, weights: Any, before: Any) -> Any:
 
 
 def _output(errand: _Errand, chunk: Any, before: Any, export: Callable[..., Any]) -> Any:
-    shard = errand.open_shard(chunk, None, before[0])
-    return export(chunk, shard.output(*errand.request.arguments), shard.backend)
+    shard = errand.open_shard(chunk, None, before[0] if before else None)
+    name, nothing = errand.request.arguments
+    values = shard.output(name) if shard.n else nothing
+    return export(values, shard.backend, chunk, shard.matrix.place)
 
 
-def whole_rows(array: Any) -> Any:
-    """The array, computed once and cut into chunks of whole rows."""
-    array = array.persist()
-    if np.isnan(array.shape).any():
-        array = array.copy().compute_chunk_sizes()
-    return array.rechunk({1: -1}).persist() if array.ndim == 2 and array.numblocks[1] > 1 else array
+def with_known_shape(array: Any) -> Any:
+    """Counting the rows of a filtered array means computing it, so then it is kept."""
+    return array.persist().copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _pieces(array: Any) -> list[Any]:
+    return list(array.to_delayed(optimize_graph=False).ravel())
+
+
+def _cut_weights(weights: Any, heights: tuple[int, ...], name: str) -> list[Any]:
+    """Each chunk's weights as a host array, checked once."""
+    if isinstance(weights, np.ndarray):
+        weights = dask.array.from_array(weights, (heights,), name=False)
+    pieces, starts = _pieces(weights.rechunk((heights,))), np.cumsum((0, *heights)).tolist()
+    checked = [
+        dask.delayed(as_weights)(piece, height, name, start)
+        for piece, height, start in zip(pieces, heights, starts, strict=False)
+    ]
+    return list(dask.persist(*checked, optimize_graph=False))
 
 
 class DaskCrew(Crew):
     def __init__(
-        self, array: Any, weights: Any, open_shard: OpenShard, export: Callable[..., Any]
+        self,
+        array: Any,
+        weights: Any,
+        weights_name: str,
+        open_shard: OpenShard,
+        export: Callable[..., Any],
     ) -> None:
-        self._array, self._open_shard, self._export = array, open_shard, export
-        self._chunks = list(array.to_delayed(optimize_graph=False).ravel())
+        self._open_shard, self._export = open_shard, export
+        # Computed once, in chunks of whole rows.
+        self._array = (array.rechunk({1: -1}) if array.numblocks[1] > 1 else array).persist()
+        self._chunks = _pieces(self._array)
         self.size = len(self._chunks)
         self._weights: list[Any] = [None] * self.size
         if weights is not None:
-            cut = dask.array.asarray(weights).rechunk((array.chunks[0],)).persist()
-            self._weights = list(cut.to_delayed(optimize_graph=False))
+            self._weights = _cut_weights(weights, self._array.chunks[0], weights_name)
         self._states: list[Any] = [None] * self.size
         self._width = 0
 
@@ -98,16 +122,18 @@ class DaskCrew(Crew):
     def output(self, name: str, members: list[int], backend: Backend) -> Any:
         dtype = np.dtype(np.int64) if name == "labels" else backend.real
         tail = (self._width,) if name == "matrix" else ()
-        errand = self._errand(Request("output", (name,)))
+        nothing = np.empty((0, *tail), dtype)
+        errand = self._errand(Request("output", (name, nothing)))
         pieces = [
-            dask.array.from_delayed(
-                dask.delayed(_output)(errand, self._chunks[i], self._states[i], self._export)
-                if i in members
-                else dask.delayed(np.empty_like)(self._chunks[i], dtype, shape=(0, *tail)),
-                (height, *tail),
-                dtype,
-                meta=self._array._meta,
-            )
-            for i, height in enumerate(self._array.chunks[0])
+            dask.delayed(_output)(errand, chunk, state, self._export)
+            for chunk, state in zip(self._chunks, self._states, strict=True)
         ]
-        return dask.array.concatenate(pieces).persist()
+        label = f"gpuseed-{name}-{uuid.uuid4().hex}"
+        layer = {(label, i) + (0,) * len(tail): piece.key for i, piece in enumerate(pieces)}
+        like = self._array._meta
+        return dask.array.Array(
+            HighLevelGraph.from_collections(label, layer, pieces),
+            label,
+            (self._array.chunks[0], *((width,) for width in tail)),
+            meta=self._export(nothing, backend, like, as_matrix(like, "X").place),
+        ).persist()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -23,12 +24,12 @@ def element_of(dtype: Any, name: str) -> str:
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
         return "uint8"
-    if dtype.kind in "iuf":
-        return (
-            f"{ {'i': 'int', 'u': 'uint', 'f': 'float'}[dtype.kind] }{8 * min(dtype.itemsize, 8)}"
-        )
+    if dtype.kind in "iu" or (dtype.kind == "f" and dtype.itemsize > 1):
+        return np.dtype(f"{dtype.kind}{min(dtype.itemsize, 8)}").name
     if dtype.name == "bfloat16":
         return "bfloat16"
+    if dtype.name.startswith("float"):
+        raise TypeError(f"{name} has the dtype {dtype}: convert it to float16 or float32")
     raise TypeError(f"{name} must hold real numbers, not {dtype}")
 
 
@@ -88,8 +89,13 @@ class HostMatrix(Matrix):
 class SparseMatrix(Matrix):
     distant = False
 
+    @functools.cached_property
+    def _by_rows(self) -> Any:
+        """Converted late, so that a shape past the limits is refused first."""
+        return self.values.tocsr()
+
     def read(self, which: slice | HostArray) -> HostArray:
-        return _plain(self.values[which].toarray())
+        return _plain(self._by_rows[which].toarray())
 
 
 class DeviceMatrix(Matrix):
@@ -139,13 +145,24 @@ def _from_torch(tensor: Any, name: str) -> Matrix:
         return DeviceMatrix(cupy().from_dlpack(tensor), element, place)
 
 
+def _frame_values(frame: Any) -> HostArray:
+    """Nullable or mixed columns in one dtype, where NumPy would make an object of every value."""
+    dtypes = {getattr(dtype, "numpy_dtype", dtype) for dtype in frame.dtypes}
+    if not dtypes or not all(isinstance(t, np.dtype) and t.kind in "biuf" for t in dtypes):
+        return frame.to_numpy()
+    common = np.result_type(*dtypes)
+    if any(not isinstance(t, np.dtype) for t in frame.dtypes) and frame.isna().any(axis=None):
+        return frame.to_numpy(np.promote_types(common, np.float32), na_value=np.nan)
+    return frame.to_numpy(common)
+
+
 def _from_host(value: Any, name: str) -> HostMatrix:
     if is_a(value, "numpy.ma", "MaskedArray") and value.mask.any():
         raise ValueError(f"{name} has masked values: fill them or drop their rows")
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
-        if array.dtype == object and array.ndim:  # As from a DataFrame with nullable columns.
+        if array.dtype == object and array.ndim:
             if any(isinstance(item, str | bytes) for item in array.flat):
                 raise TypeError("it has text")
             array = array.astype(np.float64)
@@ -167,9 +184,9 @@ def as_matrix(value: Any, name: str) -> Matrix:
         place = find_place(value.device.id, cupy_caller=True)
         return DeviceMatrix(value, element_of(value.dtype, name), place)
     if is_a(value, "scipy.sparse", "spmatrix") or is_a(value, "scipy.sparse", "sparray"):
-        return SparseMatrix(
-            value.tocsr() if value.ndim == 2 else value, element_of(value.dtype, name)
-        )
+        return SparseMatrix(value, element_of(value.dtype, name))
+    if is_a(value, "pandas", "DataFrame"):
+        return _from_host(_frame_values(value), name)
     if hasattr(value, "__dlpack_device__"):
         device_type, device = value.__dlpack_device__()
         if device_type in _DLPACK_CUDA:
@@ -182,24 +199,36 @@ def as_matrix(value: Any, name: str) -> Matrix:
     return _from_host(value, name)
 
 
+def check_rows_shape(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) != 2 or not shape[1]:
+        raise ValueError(f"{name} must have the shape (rows, columns), not {shape}")
+
+
+def check_weights_shape(shape: tuple[int, ...], n: int, name: str) -> None:
+    if shape != (n,):
+        raise ValueError(f"{name} must have the shape ({n},), one per row, not {shape}")
+
+
 def as_rows(value: Any, name: str) -> Matrix:
     matrix = as_matrix(value, name)
-    if len(matrix.shape) != 2 or not matrix.shape[1]:
-        raise ValueError(f"{name} must have the shape (rows, columns), not {matrix.shape}")
+    check_rows_shape(matrix.shape, name)
     return matrix
 
 
-def as_weights(value: Any, n: int, name: str) -> HostArray:
+def as_weights(value: Any, n: int, name: str, first_row: int = 0) -> HostArray:
     """n checked weights on the host, in the user's own dtype where NumPy has it."""
     matrix = as_matrix(value, name)
-    if matrix.shape != (n,):
-        raise ValueError(f"{name} must have the shape ({n},), one per row, not {matrix.shape}")
+    check_weights_shape(matrix.shape, n, name)
+    if not n:
+        return np.empty(0)
     if isinstance(matrix, DeviceMatrix):
         matrix = DeviceMatrix(matrix.values[:, None], matrix.element, matrix.place)
     weights = matrix.read(slice(0, n)).reshape(n)
     if matrix.host_element == "bfloat16":
         weights = (weights.astype(np.uint32) << 16).view(np.float32)
-    if n and not (weights.min() >= 0 and weights.max() < np.inf):
+    if not (weights.min() >= 0 and weights.max() < np.inf):
         row = int(np.argmin((weights >= 0) & (weights < np.inf)))
-        raise ValueError(f"{name} must be finite and not negative, but has {weights[row]} at {row}")
+        raise ValueError(
+            f"{name} must be finite and not negative, but has {weights[row]} at {first_row + row}"
+        )
     return weights

@@ -6,14 +6,15 @@ rounding difference between two machines could leave them waiting for different 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch.distributed as distributed
 
 from ..backends.interface import Backend, Result
 from .sharded import Crew, Request, answer, on_host
-from .source import Rows
+from .source import Rows, Summary
 
 
 class Outcome(NamedTuple):
@@ -44,29 +45,38 @@ def _portable(error: Exception, prefix: str) -> BaseException:
     return portable
 
 
-def _prefix(group: Any) -> str:
-    return f"On rank {distributed.get_rank(group)}: "
-
-
-def agree(group: Any, prepare: Callable[[], Result]) -> list[Result]:
-    """Every rank's result of `prepare`. If any rank fails, all raise its error."""
-    if not distributed.is_initialized() or not isinstance(group, distributed.ProcessGroup):
-        raise TypeError(
-            f"group must be a torch.distributed group with this rank in it, not {group!r}"
-        )
-    mine = Outcome.of(prepare, _prefix(group))
-    outcomes: list[Any] = [None] * distributed.get_world_size(group)
-    distributed.all_gather_object(outcomes, mine, group)
-    mine.unwrap()
-    return [outcome.unwrap() for outcome in outcomes]
-
-
 class RankCrew(Crew):
-    def __init__(self, group: Any, local: Rows) -> None:
-        self._group, self._local = group, local
-        self.size = distributed.get_world_size(group)
-        self.leading = distributed.get_rank(group) == 0
+    def __init__(self, group: Any) -> None:
+        self._group, self.size = group, distributed.get_world_size(group)
+        rank = distributed.get_rank(group)
+        self.leading, self._prefix = rank == 0, f"On rank {rank}: "
         self._leader = distributed.get_global_rank(group, 0)
+
+    def gather(self, mine: Any) -> list[Any]:
+        everyone = [None] * self.size
+        distributed.all_gather_object(everyone, mine, self._group)
+        return everyone
+
+    @contextmanager
+    def together(self, terms: dict[str, Any]) -> Iterator[None]:
+        """Raises on all ranks if the block fails on any, or if it leaves their `terms` unequal."""
+        mine = Outcome(terms)
+        try:
+            yield
+        except Exception as error:
+            mine = Outcome(error=_portable(error, self._prefix))
+        outcomes = self.gather(mine)
+        mine.unwrap()
+        everyone = [outcome.unwrap() for outcome in outcomes]
+        for name in everyone[0]:
+            values = [theirs.get(name) for theirs in everyone]
+            if any(value != values[0] for value in values):
+                raise ValueError(f"The ranks must agree on {name}, but have {values}")
+
+    def enlist(self, local: Rows) -> list[Summary]:
+        """Takes this rank's rows, and returns every rank's summary."""
+        self._local = local
+        return self.gather(local.summary)
 
     def _receive(self, messages: list[Any] | None) -> Any:
         mine: list[Any] = [None]
@@ -76,7 +86,7 @@ class RankCrew(Crew):
     def _reply(self, request: Request | None) -> Any:
         outcome = Outcome()
         if request is not None:
-            outcome = Outcome.of(lambda: answer(self._local, request), _prefix(self._group))
+            outcome = Outcome.of(lambda: answer(self._local, request), self._prefix)
         outcomes = [None] * self.size if self.leading else None
         distributed.gather_object(outcome, outcomes, self._leader, self._group)
         return outcomes

@@ -6,6 +6,7 @@ Only centers, totals and sampled rows cross between them, as host arrays.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ def on_host(value: Any, backend: Backend) -> Any:
 
 
 def answer(rows: Rows, request: Request) -> Any:
-    with rows.backend.active():
+    with rows.backend.active(), np.errstate(all="ignore"):
         attribute = getattr(rows, request.method)
         result = attribute(*request.arguments) if callable(attribute) else attribute
         return on_host(result, rows.backend)
@@ -82,6 +83,11 @@ class LocalCrew(Crew):
         return np.concatenate(self.ask(dict.fromkeys(members, Request("output", (name,)))))
 
 
+def _ends(masses: list[float]) -> HostArray:
+    """Python's floats overflow without a warning, which leaves the message to later checks."""
+    return np.array(list(accumulate(masses, initial=0.0)))
+
+
 class ShardedRows(Rows):
     def __init__(
         self, crew: Crew, summaries: list[Summary], d: int, unit: bool, backend: Backend
@@ -90,7 +96,7 @@ class ShardedRows(Rows):
         self._members = [member for member, summary in enumerate(summaries) if summary.n]
         self._parts = [summaries[member] for member in self._members]
         self._first_rows = np.cumsum([0] + [part.n for part in self._parts])
-        self._weight_ends = np.cumsum([0.0] + [part.weight for part in self._parts])
+        self._weight_ends = _ends([part.weight for part in self._parts])
         self._potential_ends = self._weight_ends
         self.summary = Summary(
             int(self._first_rows[-1]),
@@ -115,7 +121,7 @@ class ShardedRows(Rows):
         return zip(shards, places, self.crew.ask(requests), strict=True)
 
     def _combined(self, parts: list[Totals]) -> Totals:
-        self._potential_ends = np.cumsum([0.0] + [part.potential for part in parts])
+        self._potential_ends = _ends([part.potential for part in parts])
         return Totals(float(self._potential_ends[-1]), max(part.largest for part in parts))
 
     def tighten(self, centers: Array, afresh: bool) -> Totals:
@@ -180,7 +186,8 @@ class ShardedRows(Rows):
         return None if anchors is None else sum(changes)
 
     def sums(self, anchors: Array) -> HostArray:
-        return sum(self._ask_all("sums", anchors))
+        first, *others = self._ask_all("sums", anchors)
+        return sum(others, first)
 
     def spread(self) -> Spread:
         means, squares = zip(*self._ask_all("spread"), strict=True)
