@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import arguments
-from .backends.interface import HostArray
 from .clustering import assign, kmeans, squared_distances
-from .inputs import is_list_of_arrays
+from .inputs import is_dask, is_list_of_arrays
 from .rows.matrices import as_matrix, as_weights, is_a
 
 try:
@@ -101,6 +100,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fits, and returns `transform(X)`."""
+        X = X.persist() if is_dask(X) else X  # Or each of the two would compute it.
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def predict(self, X: Any) -> Any:
@@ -112,21 +112,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         distances = squared_distances(
             self._checked(X), self.cluster_centers_, metric=self.metric, device=self.device
         )
-        # In place, because this matrix may take most of the memory.
-        if is_a(distances, "cupy", "ndarray"):
-            with distances.device:
-                return sys.modules["cupy"].sqrt(distances, distances)
-        distances **= 0.5
-        return distances
+        if is_dask(distances):
+            return distances.map_blocks(_root, in_place=False, meta=distances._meta)
+        return _root(distances, in_place=True)  # This matrix may take most of the memory.
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centers."""
         distances = self._assign(X)[1]
-        n = distances.shape[0]
-        squares = _on_host(distances, n, "The distances")
-        if sample_weight is None:
-            return -float(squares.sum(dtype=np.float64))
-        if is_list_of_arrays(X, ndim=2) and _is_list_of_arrays(sample_weight, ndim=1):
+        if is_dask(distances):
+            from .rows.dask_crew import sum_by_chunk
+
+            return -sum_by_chunk(distances, sample_weight, "sample_weight", _weighted_sum)
+        if is_list_of_arrays(X, ndim=2) and is_list_of_arrays(sample_weight, ndim=1):
             if len(sample_weight) != len(X):
                 raise ValueError(
                     f"sample_weight has {len(sample_weight)} shards, but X has {len(X)}"
@@ -137,8 +134,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                     for i, (part, shard) in enumerate(zip(sample_weight, X, strict=True))
                 ]
             )
-        weights = _on_host(sample_weight, n, "sample_weight")
-        return -float(np.multiply(squares, weights, dtype=np.float64).sum())
+        return -_weighted_sum(distances, sample_weight)
 
     def _assign(self, X: Any) -> tuple[Any, Any]:
         return assign(
@@ -193,5 +189,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return tags
 
 
-def _on_host(values: Any, n: int, name: str) -> HostArray:
-    return as_weights(values.compute() if is_a(values, "dask.array", "Array") else values, n, name)
+def _root(squares: Any, in_place: bool) -> Any:
+    if is_a(squares, "cupy", "ndarray"):
+        cupy = sys.modules["cupy"]
+        with squares.device:
+            out = squares if in_place else cupy.empty(squares.shape, squares.dtype)
+            return cupy.sqrt(squares, out)
+    if not in_place:
+        return squares**0.5
+    squares **= 0.5
+    return squares
+
+
+def _weighted_sum(distances: Any, weights: Any) -> float:
+    n = distances.shape[0]
+    squares = as_weights(distances, n, "The distances")
+    if weights is not None:
+        squares = np.multiply(squares, as_weights(weights, n, "sample_weight"), dtype=np.float64)
+    return float(squares.sum(dtype=np.float64))
