@@ -20,13 +20,12 @@ from .rows.matrices import (
     as_rows,
     as_weights,
     check_rows_shape,
-    check_weights_shape,
     element_of,
     is_a,
     precision_for,
 )
 from .rows.shard import RowState, Shard
-from .rows.sharded import LocalCrew, Request, ShardedRows
+from .rows.sharded import LocalCrew, ShardedRows
 from .rows.source import Rows
 
 Device = tuple[str | None, int | None]
@@ -139,7 +138,7 @@ def is_list_of_arrays(value: Any, ndim: int) -> bool:
 
 class DaskInput(Input):
     def __init__(self, X: Any, weights: Any, weights_name: str, metric: Any, device: Any) -> None:
-        from .rows.dask_crew import with_known_shape
+        from .rows.dask_crew import checked_weights, with_known_shape
 
         super().__init__(metric, device)
         self.real = precision_for(element_of(X.dtype, "X"))
@@ -149,21 +148,17 @@ class DaskInput(Input):
         check_limits(n, self.d)
         self._like, self._home = X._meta, as_matrix(X._meta, "X").place
         self._place = _compute_place(self._home, self._device)
-        if is_a(weights, "dask.array", "Array"):
-            weights = with_known_shape(weights)
-            check_weights_shape(weights.shape, n, weights_name)
-        elif weights is not None:
-            weights = as_weights(weights, n, weights_name)
-        self._weights, self._weights_name = weights, weights_name
+        self._weights, self._weights_name = checked_weights(weights, n, weights_name), weights_name
 
     def open(self, progress: Progress) -> Rows:
         from .rows.dask_crew import DaskCrew
 
         self.backends = [open_backend(self._place, self.real)]
         open_chunk = functools.partial(_open_chunk, self.unit, self._device, self.real)
-        crew = DaskCrew(self._array, self._weights, self._weights_name, open_chunk, _export)
-        summaries = crew.ask(dict.fromkeys(range(crew.size), Request("summary")))
-        return ShardedRows(crew, summaries, self.d, self.unit, self.backends[0])
+        crew = DaskCrew(
+            self._array, self._weights, self._weights_name, open_chunk, _export, progress
+        )
+        return ShardedRows(crew, crew.summaries(), self.d, self.unit, self.backends[0])
 
     def export_per_row(self, array: Any) -> Any:
         return array
@@ -182,13 +177,17 @@ def _open_chunk(
     return Shard(matrix, weights, unit, backend, state=state)
 
 
+def is_dask(value: Any) -> bool:
+    return is_a(value, "dask.array", "Array")
+
+
 def describe(X: Any, weights: Any, weights_name: str, metric: Any, device: Any) -> Input:
-    kind = DaskInput if is_a(X, "dask.array", "Array") else LocalInput
+    kind = DaskInput if is_dask(X) else LocalInput
     return kind(X, weights, weights_name, metric, device)
 
 
 def check_centers(value: Any, name: str, data: Input) -> Matrix:
-    matrix = as_rows(value, name)
+    matrix = as_rows(value.compute() if is_dask(value) else value, name)
     if matrix.shape[1] != data.d:
         raise ValueError(f"{name} has {matrix.shape[1]} columns, but X has {data.d}")
     return matrix
