@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,7 +71,7 @@ class Call:
             raise ValueError(f"{weights_name} {cause}")
 
     def _together(self) -> AbstractContextManager[None]:
-        return nullcontext() if self._crew is None else self._crew.together(self.terms)
+        return nullcontext() if self._crew is None else self._crew.together(lambda: self.terms)
 
     def _open(self) -> None:
         data, crew = self._input, self._crew
@@ -119,8 +120,10 @@ class Call:
     def __enter__(self) -> Call:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: Any) -> None:
         self.progress.close()
+        if isinstance(error, MemoryError):
+            _drop_frames(error, trace)
         backends = self._input.backends if hasattr(self, "_input") else []
         vars(self).clear()  # The rows' arrays must go before the pool is trimmed.
         for backend in backends:
@@ -128,6 +131,14 @@ class Call:
         if isinstance(error, MemoryError) and _OUT_OF_MEMORY not in str(error):
             cause = f" {str(error).rstrip('.')}." if str(error) else ""
             raise MemoryError(f"{_OUT_OF_MEMORY}{cause} {_MEMORY_ADVICE}") from error
+
+
+def _drop_frames(error: BaseException, trace: TracebackType) -> None:
+    """The failed frames hold their arrays, which a caller who retries in `except` needs freed."""
+    trace.tb_next = None
+    cause = error.__cause__
+    while cause is not None:
+        cause.__traceback__, cause = None, cause.__cause__
 
 
 def _join(group: Any) -> RankCrew:

@@ -40,7 +40,8 @@ def _portable(error: Exception, prefix: str) -> BaseException:
     """An error that every rank can unpickle."""
     kinds = TypeError, ValueError, MemoryError, OSError
     kind = next((kind for kind in kinds if isinstance(error, kind)), RuntimeError)
-    portable = kind(f"{prefix}{error}")
+    label = "" if isinstance(error, kind) else f"{type(error).__name__}: "
+    portable = kind(f"{prefix}{label}{error}")
     portable.__cause__ = error
     return portable
 
@@ -58,11 +59,11 @@ class RankCrew(Crew):
         return everyone
 
     @contextmanager
-    def together(self, terms: dict[str, Any]) -> Iterator[None]:
-        """Raises on all ranks if the block fails on any, or if it leaves their `terms` unequal."""
-        mine = Outcome(terms)
+    def together(self, terms: Callable[[], dict[str, Any]]) -> Iterator[None]:
+        """Raises on all ranks if the block fails on any, or if their `terms()` then differ."""
         try:
             yield
+            mine = Outcome(terms())
         except Exception as error:
             mine = Outcome(error=_portable(error, self._prefix))
         outcomes = self.gather(mine)

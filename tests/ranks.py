@@ -1,0 +1,52 @@
+"""Two gloo ranks on loopback, which run whatever function the tests send them."""
+
+import multiprocessing
+import os
+import sys
+import warnings
+
+HANG_SECONDS = 120
+
+
+def _serve(rank, store, connection):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+    from tests.devices import prepare_cuda
+
+    prepare_cuda()
+    import torch.distributed as distributed
+
+    warnings.simplefilter("error", RuntimeWarning)
+    distributed.init_process_group("gloo", store.as_uri(), rank=rank, world_size=2)
+    while True:
+        function, arguments = connection.recv()
+        try:
+            connection.send(function(distributed.group.WORLD, *arguments))
+        except Exception as error:
+            connection.send(error)
+
+
+class Ranks:
+    def __init__(self, store):
+        context = multiprocessing.get_context("spawn")
+        self._connections, theirs = zip(context.Pipe(), context.Pipe(), strict=True)
+        self._processes = [
+            context.Process(target=_serve, args=(rank, store, theirs[rank]), daemon=True)
+            for rank in range(2)
+        ]
+        for process, connection in zip(self._processes, theirs, strict=True):
+            process.start()
+            connection.close()
+
+    def run(self, function, *arguments):
+        """Each rank's `function(group, *arguments[rank])`, or the error that it raised."""
+        for connection, mine in zip(self._connections, arguments, strict=True):
+            connection.send((function, mine))
+        if not all(connection.poll(HANG_SECONDS) for connection in self._connections):
+            self.close()  # Later tests then fail at once.
+            raise TimeoutError("A rank hangs")
+        return [connection.recv() for connection in self._connections]
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.join()
