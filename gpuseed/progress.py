@@ -48,17 +48,22 @@ class Progress:
             self._bar.close()
             self._bar = None
 
+    def _can_show(self) -> bool:
+        stream = sys.stderr  # A daemon's may be missing or closed, and a logger's only writes.
+        if stream is None or getattr(stream, "closed", False):
+            return False
+        return self._forced or (hasattr(stream, "isatty") and stream.isatty())
+
     def _draw(self) -> None:
         label, total, unit = self._stage
         if not self._wanted or not label:
             return
         if self._bar is None:
-            if not self._forced:
-                if time.monotonic() - self._started < DELAY_SECONDS:
-                    return
-                if sys.stderr is None or not sys.stderr.isatty():
-                    self._wanted = False
-                    return
+            if not self._forced and time.monotonic() - self._started < DELAY_SECONDS:
+                return
+            if not self._can_show():
+                self._wanted = False
+                return
             from tqdm import tqdm
 
             self._bar = tqdm(desc=label, total=total, unit=unit, initial=self._done, miniters=0)

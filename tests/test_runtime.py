@@ -1,0 +1,335 @@
+"""How a call behaves in a program: its bar, Ctrl-C, threads, and a lack of memory or of a GPU."""
+
+import gc
+import io
+import pickle
+import random
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import gpuseed
+from gpuseed import progress
+from gpuseed.backends.cpu import CpuBackend
+from gpuseed.backends.cuda import memory
+from gpuseed.rows.shard import Shard
+from tests.calls import FUNCTIONS, WEIGHTED, assert_same, call, for_each, host, whole_numbers
+from tests.devices import needs_emulator, to_gpu
+
+X = whole_numbers(200, 6)
+HANG_SECONDS = 120
+BARS = {
+    "afkmc2": ["Seeding", "7/7"],
+    "exact": ["Seeding", "7/7"],
+    "greedy": ["Seeding", "7/7"],
+    "assign": ["Assigning", "200/200"],
+    "kmeans": ["Seeding", "7/7", "Lloyd", "3/3"],
+}
+
+
+def python(script):
+    return subprocess.Popen(
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parents[1],
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+# The progress bar
+
+
+def shown(monkeypatch, name, rows=X, *, terminal, delay, **options):
+    """What a call writes to standard error."""
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(progress, "DELAY_SECONDS", delay)
+    call(name, rows, X[:7], **options)
+    return stream.getvalue()
+
+
+@for_each(BARS)
+@pytest.mark.parametrize("cut", [False, True], ids=["whole", "shards"])
+def test_a_forced_bar_shows_anywhere_and_runs_to_its_end(name, cut, on, monkeypatch, capsys):
+    rows = list(map(on.put, np.split(X, 2))) if cut else on.put(X)
+    text = shown(monkeypatch, name, rows, terminal=False, delay=np.inf, progress=True)
+    assert [part for part in BARS[name] if part not in text] == []
+    assert text.endswith("\n")
+    assert not capsys.readouterr().out
+
+
+@for_each(BARS)
+def test_a_bar_that_is_forced_off(name, monkeypatch):
+    assert not shown(monkeypatch, name, terminal=True, delay=0, progress=False)
+
+
+@for_each(FUNCTIONS)
+def test_by_default_only_a_long_call_on_a_terminal_has_a_bar(name, monkeypatch):
+    assert "100%" in shown(monkeypatch, name, terminal=True, delay=0)
+    assert not shown(monkeypatch, name, terminal=True, delay=np.inf)
+    assert not shown(monkeypatch, name, terminal=False, delay=0)
+
+
+def test_a_bar_appears_in_the_middle_of_a_call(monkeypatch):
+    tighten = Shard.tighten
+
+    def pass_the_delay(*arguments, **options):
+        progress.DELAY_SECONDS = 0
+        return tighten(*arguments, **options)
+
+    monkeypatch.setattr(Shard, "tighten", pass_the_delay)
+    text = shown(monkeypatch, "afkmc2", terminal=True, delay=np.inf)
+    assert ("0/7" in text, "1/7" in text, "7/7" in text) == (False, True, True)
+
+
+@pytest.mark.parametrize("forced", [None, True])
+@pytest.mark.parametrize("closed", [False, True], ids=["missing", "closed"])
+def test_a_program_without_standard_error(closed, forced, monkeypatch):
+    expected, stream = call("afkmc2", X, X[:7]), io.StringIO()
+    stream.close()
+    monkeypatch.setattr(sys, "stderr", stream if closed else None)
+    monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
+    assert_same(call("afkmc2", X, X[:7], progress=forced), expected)
+
+
+def test_an_error_ends_the_line_of_the_bar(capsys):
+    with pytest.raises(ValueError, match="NaN"):
+        gpuseed.afkmc2(X * np.nan, 7, progress=True)
+    assert capsys.readouterr().err.endswith("\n")
+
+
+# Ctrl-C
+
+INTERRUPTED = """
+import atexit, signal, threading, numpy as np, gpuseed
+from threadpoolctl import threadpool_info
+from gpuseed.progress import Progress
+
+def announce(self, rows, scanned=Progress.scanned, first=threading.Lock()):
+    Progress.scanned = scanned
+    if first.acquire(blocking=False):
+        print("under way", flush=True)
+
+def in_two_chunks(X):
+    import dask.array
+    return dask.array.from_array(X, (len(X) // 2, -1), name=False)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+X = np.random.default_rng(0).integers(0, 256, (2_000_000, 64), np.uint8)
+limits, expected = threadpool_info(), gpuseed.afkmc2(X[:500], 9, random_state=0)
+Progress.scanned = announce
+try:
+    gpuseed.{}
+except KeyboardInterrupt:
+    assert (gpuseed.afkmc2(X[:500], 9, random_state=0) == expected).all()
+    # Exit waits for Dask's threads, so this is printed only once they have stopped too.
+    atexit.register(lambda: print("stopped" if limits[0] in threadpool_info() else "held"))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@pytest.mark.parametrize(
+    "long_call",
+    [
+        "afkmc2(X, 10**6, chain_length=200)",
+        "kmeanspp(X, 10**6)",
+        "assign(X, X[:200_000])",
+        "assign(in_two_chunks(X), X[:200_000])",
+        "kmeans(X, 200_000, init='random')",
+    ],
+)
+def test_ctrl_c_stops_a_call_and_leaves_the_process_usable(long_call):
+    if "chunks" in long_call:
+        pytest.importorskip("dask.array")
+    with python(INTERRUPTED.format(long_call)) as child:
+        watchdog = threading.Timer(HANG_SECONDS, child.kill)
+        watchdog.start()
+        try:
+            assert child.stdout.readline() == "under way\n"
+            child.send_signal(signal.SIGINT)
+            assert (child.stdout.read(), child.wait()) == ("stopped\n", 0)
+        finally:
+            watchdog.cancel()
+            child.kill()
+
+
+# Threads
+
+
+def blas_limits():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """So that small input is spread over the pool's threads."""
+    monkeypatch.setattr(CpuBackend, "block_height", lambda *_: 16)
+    monkeypatch.setattr(CpuBackend, "pass_height", lambda *_: 16)
+
+
+def test_calls_from_several_threads(on, small_blocks):
+    rows, limits = on.put(np.random.default_rng(0).random((200, 6), np.float32)), blas_limits()
+    together = threading.Barrier(len(FUNCTIONS), timeout=HANG_SECONDS)
+
+    def work(name, wait=together.wait):
+        wait()
+        return [host(array).tolist() for k in (3, 9, 20) for array in call(name, rows, X[:k])]
+
+    with ThreadPoolExecutor(len(FUNCTIONS)) as pool:
+        results = list(pool.map(work, FUNCTIONS))
+    assert results == [work(name, wait=lambda: None) for name in FUNCTIONS]
+    assert blas_limits() == limits
+
+
+@for_each(["afkmc2", "assign", "kmeans"])
+@pytest.mark.parametrize("limit", [1, 2])
+def test_blas_limits_are_honoured_and_restored(name, limit, small_blocks, monkeypatch):
+    peaks, scanned = [], progress.Progress.scanned
+
+    def count_threads(self, rows):
+        if len(peaks) < 8:
+            ours = sum(thread.name.startswith("gpuseed") for thread in threading.enumerate())
+            peaks.append(max(ours, 1) * min(blas_limits()))
+        scanned(self, rows)
+
+    monkeypatch.setattr(progress.Progress, "scanned", count_threads)
+    with threadpool_limits(limit, "blas"):
+        limits = blas_limits()
+        call(name, X, X[:7])
+        assert 1 <= max(peaks) <= limit
+        assert blas_limits() == limits
+        with pytest.raises(ValueError, match="NaN"):
+            call(name, X * np.nan, X[:7])
+        assert blas_limits() == limits
+    assert not any(thread.name.startswith("gpuseed") for thread in threading.enumerate())
+
+
+@for_each(WEIGHTED)
+@pytest.mark.parametrize("random_state", [None, 3])
+def test_no_global_generator_is_touched(name, random_state, on):
+    def states():
+        torch = sys.modules.get("torch")
+        in_torch = torch and torch.get_rng_state().tolist()
+        return pickle.dumps((np.random.get_state(), random.getstate(), in_torch))
+
+    before = states()
+    call(name, on.put(X), X[:7], random_state=random_state)
+    assert states() == before
+
+
+# Memory
+
+
+@pytest.fixture
+def no_collector():
+    """Memory must come back at once, not at the next collection of cycles."""
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@needs_emulator
+@for_each(FUNCTIONS)
+@pytest.mark.parametrize("put", [to_gpu, np.asarray], ids=["resident", "streamed"])
+def test_out_of_gpu_memory(name, put, no_collector, monkeypatch):
+    from tests.emulator import counters, settings
+
+    monkeypatch.setattr(memory, "KEPT_BYTES", 0)
+    rows = put(X)
+    pool = memory._own_pool()
+    pool.free_all_blocks()
+    before, pooled = counters.live_bytes, pool.total_bytes()
+    counters.reset()
+    on_device = counters.live_bytes_by_device[0]
+    expected = [host(array) for array in call(name, rows, X[:7], device="cuda")]
+    needed, failures = counters.peak_bytes - before, 0
+    # The traceback keeps the public function's frame, and with it the centers that it was given.
+    centers = 0 if name in WEIGHTED else X[:7].nbytes
+    for share in 0, 0.2, 0.5, 0.8, 0.99:  # Each fails at another point of the call.
+        with settings.override(memory_limit=on_device + int(share * needed)):
+            try:
+                assert_same(call(name, rows, X[:7], device="cuda"), expected)
+            except MemoryError as error:
+                failures += 1
+                assert_explained(error, "Out of memory allocating")
+                assert counters.live_bytes - before <= centers
+                assert pool.total_bytes() - pooled <= centers
+        assert counters.live_bytes == before
+    assert failures >= 3
+    assert_same(call(name, rows, X[:7], device="cuda"), expected)
+
+
+def assert_explained(error, amount):
+    assert str(error).startswith(f"gpuseed ran out of memory. {amount}")
+    assert "Free some memory, or keep X on the host or in a memmap" in str(error)
+
+
+def test_a_result_too_large_for_any_host():
+    rows = np.broadcast_to(np.float32(1), (1 << 38, 1))
+    with pytest.raises(MemoryError) as caught:
+        gpuseed.squared_distances(rows, np.ones((1 << 16, 1)))
+    assert_explained(caught.value, "Unable to allocate 64.0 PiB")
+
+
+def run_out(_):
+    raise MemoryError("Unable to allocate 1.00 EiB")  # tracemalloc would count a real attempt.
+
+
+@for_each(["afkmc2", "greedy", "assign", "kmeans"])
+def test_running_out_of_host_memory_frees_what_was_taken(name, no_collector, monkeypatch):
+    rows = whole_numbers(500_000, 2)
+    call(name, X, X[:7])  # What is imported on first use stays.
+    monkeypatch.setattr(Shard, "totals", run_out)
+    tracemalloc.start()
+    try:
+        with pytest.raises(MemoryError) as caught:
+            call(name, rows, rows[:7])
+        left, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert_explained(caught.value, "Unable to allocate 1.00 EiB")
+    assert left < len(rows) < peak
+
+
+# No GPU
+
+WITHOUT_CUPY = """
+import sys
+sys.modules["cupy"] = None
+import numpy as np, gpuseed
+
+X = np.eye(4)
+for name in "afkmc2", "kmc2", "kmeanspp", "kmeans", "assign", "squared_distances":
+    function, second = getattr(gpuseed, name), X if name in ("assign", "squared_distances") else 2
+    function(X, second)
+    try:
+        function(X, second, device="cuda")
+    except RuntimeError as error:
+        print(error)
+"""
+
+
+def test_cuda_without_cupy_says_what_to_install():
+    with python(WITHOUT_CUPY) as child:
+        errors = child.communicate(timeout=HANG_SECONDS)[0].splitlines()
+    assert len(errors) == 6
+    assert all("needs CuPy" in error and "pip install" in error for error in errors)
+
+
+@needs_emulator
+@for_each(FUNCTIONS)
+def test_cuda_without_a_gpu_is_an_error(name):
+    from tests.emulator import settings
+
+    with settings.override(device_count=0), pytest.raises(RuntimeError, match=r"No GPU.*'cpu'"):
+        call(name, X, X[:7], device="cuda")
