@@ -80,12 +80,12 @@ class Stream:
             raise TypeError(f"expected an Event, got {type(event).__name__}")
 
 
-_NULL_STREAM = Stream._from_handle(0)
+Stream.null = Stream._from_handle(0)
 
 
 class _ThreadState(threading.local):
     def __init__(self):
-        self.streams = collections.defaultdict(lambda: [_NULL_STREAM])  # A stack for each device.
+        self.streams = collections.defaultdict(lambda: [Stream.null])  # A stack for each device.
 
 
 _state = _ThreadState()

@@ -103,15 +103,26 @@ INTEGER_FUNCTIONS(long long)
 INTEGER_FUNCTIONS(unsigned long long)
 #undef INTEGER_FUNCTIONS
 
+namespace emulator {
+
+// min.ftz and max.ftz flush their result, where the processor's selection would not.
+inline float flushed(float x) {
+  unsigned bits = bit_cast<unsigned>(x);
+  return bit_cast<float>(bits & 0x7f800000u ? bits : bits & 0x80000000u);
+}
+inline double flushed(double x) { return x; }
+
+}  // namespace emulator
+
 // As in CUDA, the minimum or maximum of a number and a NaN is the number.
-#define REAL_FUNCTIONS(T, suffix)                                        \
-  inline T fmin(T a, T b) { return a < b || b != b ? a : b; }            \
-  inline T fmax(T a, T b) { return a > b || b != b ? a : b; }            \
-  inline T min(T a, T b) { return fmin(a, b); }                          \
-  inline T max(T a, T b) { return fmax(a, b); }                          \
-  inline T fabs(T x) { return __builtin_fabs##suffix(x); }               \
-  inline T sqrt(T x) { return __builtin_sqrt##suffix(x); }               \
-  inline T fma(T a, T b, T c) { return __builtin_fma##suffix(a, b, c); } \
+#define REAL_FUNCTIONS(T, suffix)                                                 \
+  inline T fmin(T a, T b) { return emulator::flushed(a < b || b != b ? a : b); }  \
+  inline T fmax(T a, T b) { return emulator::flushed(a > b || b != b ? a : b); }  \
+  inline T min(T a, T b) { return fmin(a, b); }                                   \
+  inline T max(T a, T b) { return fmax(a, b); }                                   \
+  inline T fabs(T x) { return __builtin_fabs##suffix(x); }                        \
+  inline T sqrt(T x) { return __builtin_sqrt##suffix(x); }                        \
+  inline T fma(T a, T b, T c) { return __builtin_fma##suffix(a, b, c); }          \
   inline bool isfinite(T x) { return __builtin_isfinite(x); }
 REAL_FUNCTIONS(float, f)
 REAL_FUNCTIONS(double, )

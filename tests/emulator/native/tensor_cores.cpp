@@ -1,5 +1,6 @@
 // ldmatrix, mma and rounding to half precision. Layouts and their names follow the PTX ISA manual,
-// "Matrix Fragments for mma.m16n8k16 with floating point type".
+// "Matrix Fragments for mma.m16n8k16 with floating point type". They agree with CUTLASS's
+// SM75_U32x4_LDSM_N and SM80_16x8x16_F32F16F16F32_TN.
 #include <stdint.h>
 #include <string.h>
 
@@ -54,7 +55,7 @@ struct HalfMatrix {
   }
 };
 
-// The manual leaves rounding unspecified. This follows what has been measured on the A100: eight
+// The manual leaves rounding unspecified. This is a model of the A100, not checked on one: eight
 // exact products and the accumulator are aligned to the largest exponent among them and cut to 24
 // fractional bits, and their sum is rounded toward zero.
 constexpr int PRODUCTS_PER_SUM = 8;
