@@ -6,7 +6,11 @@ template <bool ALIGNED>
 __device__ inline void copy_row(StoredRow<ALIGNED> row, bool unit, bool wanted, real* out) {
     real scale = unit ? row.unit_scale() : 1;
     if (!wanted) return;
-    row.for_each_chunk(scale, [&](int column, const Vector<real, CHUNK>& values) {
+    row.for_each_chunk([&](int column, Vector<real, CHUNK> values) {
+        if (unit) {  // Even a product with 1 would flush subnormal values.
+#pragma unroll
+            for (int i = 0; i < CHUNK; i++) values.at[i] = rounded_product(values.at[i], scale);
+        }
         if constexpr (ALIGNED) {
             *reinterpret_cast<Vector<real, CHUNK>*>(out + column) = values;
         } else {

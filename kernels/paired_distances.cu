@@ -6,11 +6,11 @@ template <bool ALIGNED>
 __device__ inline real distance_to(StoredRow<ALIGNED> row, bool unit, const real* center) {
     real scale = unit ? row.unit_scale() : 1;
     real sum = 0, largest = 0;
-    row.for_each_chunk(scale, [&](int column, const Vector<real, CHUNK>& values) {
+    row.for_each_chunk([&](int column, const Vector<real, CHUNK>& values) {
         Vector<real, CHUNK> other = load_chunk<ALIGNED>(center, 1, column, row.d);
 #pragma unroll
         for (int i = 0; i < CHUNK; i++) {
-            real difference = values.at[i] - other.at[i];
+            real difference = rounded_product(values.at[i], scale) - other.at[i];
             sum = fma(difference, difference, sum);
             largest = max(largest, fabs(difference));
         }

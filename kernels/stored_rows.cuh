@@ -53,7 +53,7 @@ struct StoredRow {
 
     // Calls visit(first column, CHUNK values) for this lane's chunks. Values past d are 0.
     template <class Visit>
-    __device__ void for_each_chunk(real scale, Visit visit) const {
+    __device__ void for_each_chunk(Visit visit) const {
         constexpr int BATCH = ALIGNED ? LOADS_IN_FLIGHT : 1;
         int step = lanes * CHUNK;
         for (int first = (threadIdx.x & (lanes - 1)) * CHUNK; first < d; first += BATCH * step) {
@@ -67,8 +67,7 @@ struct StoredRow {
                 if (first + b * step >= d) break;
                 Vector<real, CHUNK> values;
 #pragma unroll
-                for (int i = 0; i < CHUNK; i++)
-                    values.at[i] = rounded_product(real(raw[b].at[i]), scale);
+                for (int i = 0; i < CHUNK; i++) values.at[i] = real(raw[b].at[i]);
                 visit(first + b * step, values);
             }
         }
@@ -77,7 +76,7 @@ struct StoredRow {
     // The factor that gives the row length 1: 0 for a zero row, NaN if its length is out of range.
     __device__ real unit_scale() const {
         real squares = 0, largest = 0;
-        for_each_chunk(1, [&](int, const Vector<real, CHUNK>& values) {
+        for_each_chunk([&](int, const Vector<real, CHUNK>& values) {
 #pragma unroll
             for (int i = 0; i < CHUNK; i++) {
                 squares = fma(values.at[i], values.at[i], squares);
