@@ -2,6 +2,8 @@
 // fixed order: moves are sorted by cluster, and no atomics are used.
 #include "common.cuh"
 
+constexpr int BATCH = 4;  // Moves whose loads are in flight together.
+
 // Move i < m is row i joining its cluster, and move m + i is row i leaving its previous one.
 // Moves that did not happen get the key k. One thread per row.
 extern "C" __global__ void move_keys(const i64* previous, const i64* labels, int m, int k,
@@ -28,9 +30,9 @@ extern "C" __global__ void key_starts(const int* keys, const i64* order, int cou
     starts[key] = low;
 }
 
-// One block per cluster (grid x) and 32 columns (grid y); its warps take the moves in turn.
-// A line of `sums` holds d sums of w (x - anchor), the sum of w, and for each block along y the
-// sum of w |x - anchor| over its columns.
+// One block per cluster (grid x), 32 columns (grid y) and copy of `sums` (grid z); the warps of all
+// copies take the moves in turn. A line of `sums` holds d sums of w (x - anchor), the sum of w, and
+// for each block along y the sum of w |x - anchor| over its columns.
 extern "C" __global__ void __launch_bounds__(1024, 1)
     add_moves(const real* rows, const double* weights, int m, int d, const i64* order,
               const int* starts, const real* anchors, double* sums) {
@@ -43,14 +45,21 @@ extern "C" __global__ void __launch_bounds__(1024, 1)
 
     double anchor = column < d ? anchors[cluster * d + column] : 0;
     double offset = 0, weight = 0, size = 0;
-#pragma unroll 4
-    for (int i = begin + warp; i < end; i += warps) {
-        i64 move = order[i], row = move < m ? move : move - m;
-        double w = (move < m ? 1.0 : -1.0) * (weights ? weights[row] : 1.0);
-        double difference = column < d ? rows[row * d + column] - anchor : 0;
-        offset += w * difference;
-        weight += w;
-        size += w * fabs(difference);
+    int step = gridDim.z * warps * BATCH;
+    for (int first = begin + (blockIdx.z * warps + warp) * BATCH; first < end; first += step) {
+        i64 moves[BATCH];
+#pragma unroll
+        for (int b = 0; b < BATCH; b++) moves[b] = order[min(first + b, end - 1)];
+#pragma unroll
+        for (int b = 0; b < BATCH; b++) {
+            i64 row = moves[b] < m ? moves[b] : moves[b] - m;
+            double sign = first + b >= end ? 0 : moves[b] < m ? 1 : -1;
+            double w = sign * (weights ? weights[row] : 1.0);
+            double difference = column < d ? rows[row * d + column] - anchor : 0;
+            offset += w * difference;
+            weight += w;
+            size += w * fabs(difference);
+        }
     }
     parts[0][warp][lane] = offset;
     parts[1][warp][lane] = weight;
@@ -63,8 +72,17 @@ extern "C" __global__ void __launch_bounds__(1024, 1)
         size += parts[2][other][lane];
     }
     size = group_sum(size);
-    double* line = sums + cluster * (d + 1 + gridDim.y);
+    double* line = sums + (blockIdx.z * gridDim.x + cluster) * (d + 1 + gridDim.y);
     if (column < d) line[column] += offset;
     if (column == 0) line[d] += weight;
     if (lane == 0) line[d + 1 + blockIdx.y] += size;
+}
+
+// One thread per value of `sums`.
+extern "C" __global__ void add_copies(const double* copies, int count, i64 size, double* sums) {
+    i64 i = thread_number();
+    if (i >= size) return;
+    double sum = 0;
+    for (int copy = 0; copy < count; copy++) sum += copies[copy * size + i];
+    sums[i] += sum;
 }

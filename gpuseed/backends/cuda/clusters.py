@@ -10,6 +10,8 @@ from ..interface import Array, Points, Selection
 from .distances import CudaDistances
 from .memory import WARP, blocks
 
+MOVES_PER_BLOCK = 1024
+
 
 class CudaClusters(CudaDistances):
     def open_rows(self, bounds: Array, distances: Array, drift: float, margin: float) -> Selection:
@@ -59,7 +61,17 @@ class CudaClusters(CudaDistances):
         self.launch("move_keys", m, previous, labels, m, k, keys)
         order = self.cupy.argsort(keys)  # Always stable in CuPy.
         self.launch("key_starts", k + 1, keys, order, len(keys), k, starts)
-        warps = min(WARP, blocks(m, 8 * k))
-        return lambda sums: self.kernel("add_moves")(
-            (k, blocks(d, WARP)), warps * WARP, rows, weights, m, d, order, starts, anchors, sums
-        )
+        warps, across = min(WARP, blocks(m, 8 * k)), blocks(d, WARP)
+        # A few large clusters would leave most of the GPU idle.
+        copies = min(2 * self.hardware.multiprocessors // (k * across), m // (k * MOVES_PER_BLOCK))
+
+        def add_to(sums: Array) -> None:
+            out = self.zeros((copies, *sums.shape), np.float64) if copies > 1 else sums
+            self.kernel("add_moves")(
+                *((k, across, max(copies, 1)), warps * WARP),
+                *(rows, weights, m, d, order, starts, anchors, out),
+            )
+            if copies > 1:
+                self.launch("add_copies", sums.size, out, copies, sums.size, sums)
+
+        return add_to
