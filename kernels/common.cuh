@@ -16,6 +16,11 @@ __device__ inline i64 thread_number() { return i64(blockIdx.x) * blockDim.x + th
 __device__ inline i64 warp_number() { return thread_number() / WARP; }
 __device__ inline int lane_number() { return threadIdx.x % WARP; }
 
+// Unsigned, this is one instruction.
+__device__ inline u64 element_at(unsigned row, unsigned column, unsigned width) {
+    return u64(row) * width + column;
+}
+
 // N values that load and store as one access, or as several of 16 bytes.
 template <class T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
@@ -90,6 +95,22 @@ struct Selection {
         position = min(position, count - 1);
         return list ? list[position] : position;
     }
+};
+
+// One block's share of a tile kernel's work: `side` selected rows, against every `splits`-th tile
+// of centers. The fewer rows are selected, the more blocks split their centers.
+struct Share : Selection {
+    int first_position, split, splits;
+
+    __device__ Share(Selection rows, int side, unsigned block, unsigned blocks, int most_splits)
+        : Selection(rows) {
+        unsigned row_tiles = max(count - 1, 0) / side + 1;
+        first_position = block % row_tiles * side;
+        split = block / row_tiles;
+        splits = count ? min(int(blocks / row_tiles), most_splits) : 0;
+    }
+
+    __device__ bool idle() const { return split >= splits; }
 };
 
 // The whole warp must call.

@@ -10,13 +10,20 @@
 #include "ptx.cuh"
 
 constexpr float SHARE = 1.0f / 2048;
+constexpr float FAR = 3e38f;  // Finite, so that its low bits can carry a number.
 
 // `anchors` holds the centers: the median of three of them is an origin that no one outlier moves.
+// Every warp of the grid writes, and those past `count` fill up a tile with vectors that are FAR.
 extern "C" __global__ void pack(const float* vectors, int count, int d, const float* anchors,
                                 int anchor_count, int padded_d, unsigned short* halves,
                                 float* terms) {
     i64 v = warp_number();
-    if (v >= count) return;
+    if (v >= count) {
+        for (int column = lane_number(); column < padded_d; column += WARP)
+            halves[v * padded_d + column] = 0;
+        if (lane_number() < 2) terms[2 * v + lane_number()] = lane_number() ? 0 : FAR;
+        return;
+    }
     const float* middle = anchors + i64(anchor_count / 2) * d;
     const float* last = anchors + i64(anchor_count - 1) * d;
     auto centered = [&](int column) {
@@ -50,7 +57,8 @@ extern "C" __global__ void pack(const float* vectors, int count, int d, const fl
 
     float shrink = 1 - SHARE - (d + 8) * 0x1p-23f;  // Room for the direct sum's own rounding.
     float slack = (d + 64) * 0x1p-22f;              // Room for the tensor cores' and ours.
-    float bias = (shrink - slack) * kept - (2.01f / SHARE) * lost - 1e-30f;
+    float flushed = (d + 64) * 1e-34f;              // Room for squares that underflow.
+    float bias = (shrink - slack) * kept - (2.01f / SHARE) * lost - flushed;
     // A vector that cannot be packed gets bounds that rule nothing out.
     terms[2 * v] = usable ? bias : -1e37f;
     terms[2 * v + 1] = down * sqrt(2 * shrink);

@@ -1,10 +1,9 @@
 // Squared distances by direct differences, a square tile at a time.
 //
-// A block of 16 x 16 threads owns SIDE rows (grid x) and walks over tiles of SIDE centers, which
-// are dealt out along grid y so that few rows still fill the GPU. Both pass through shared memory
-// in slabs of DEPTH columns, and the next slab is fetched into registers meanwhile. Each thread
-// keeps MICRO x MICRO sums in registers, in runs of four neighbours, and adds columns in order:
-// settle.cu repeats that order to get the same bits.
+// A block of 16 x 16 threads owns SIDE rows and walks over its share of the tiles of SIDE centers.
+// Both pass through shared memory in slabs of DEPTH columns, and the next slab is fetched into
+// registers meanwhile. Each thread keeps MICRO x MICRO sums in registers, in runs of four
+// neighbours, and adds columns in order: settle.cu repeats that order to get the same bits.
 #include "common.cuh"
 
 constexpr int THREADS = 256;
@@ -18,8 +17,9 @@ constexpr int RESIDENT_BLOCKS = MICRO * sizeof(real) > 16 ? 1 : 2;  // More woul
 __device__ inline int spread(int thread, int i) {
     return i / RUN * ACROSS * RUN + thread * RUN + i % RUN;
 }
-__device__ inline int first_position() { return blockIdx.x * SIDE; }
-__device__ inline int my_position(int i) { return first_position() + spread(threadIdx.x / ACROSS, i); }
+__device__ inline int my_position(Share share, int i) {
+    return share.first_position + spread(threadIdx.x / ACROSS, i);
+}
 __device__ inline int my_column(int first_column, int j) {
     return first_column + spread(threadIdx.x % ACROSS, j);
 }
@@ -36,9 +36,8 @@ __device__ inline void read_runs(real (&out)[MICRO], const real* line, int threa
 }
 
 // The whole block must call. Sums past the last row or center repeat the last one's.
-__device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const real* rows,
-                                    Selection selection, const real* centers, int first_column,
-                                    int k, int d) {
+__device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const real* rows, Share share,
+                                    const real* centers, int first_column, int k, int d) {
     __shared__ __align__(16) Slab row_slab;
     __shared__ __align__(16) Slab center_slab;
 #pragma unroll
@@ -52,13 +51,13 @@ __device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const real* rows
     real next_rows[MICRO], next_centers[MICRO];
 #pragma unroll
     for (int i = 0; i < MICRO; i++)
-        row_numbers[i] = selection.row(first_position() + first_line + i * ACROSS);
+        row_numbers[i] = share.row(share.first_position + first_line + i * ACROSS);
     auto fetch = [&](int column) {
 #pragma unroll
         for (int i = 0; i < MICRO; i++) {
-            i64 center = min(first_column + first_line + i * ACROSS, k - 1);
-            next_rows[i] = column < d ? rows[i64(row_numbers[i]) * d + column] : 0;
-            next_centers[i] = column < d ? centers[center * d + column] : 0;
+            unsigned center = min(first_column + first_line + i * ACROSS, k - 1);
+            next_rows[i] = column < d ? rows[element_at(row_numbers[i], column, d)] : 0;
+            next_centers[i] = column < d ? centers[element_at(center, column, d)] : 0;
         }
     };
 

@@ -5,7 +5,8 @@ import pytest
 
 import gpuseed
 from gpuseed.backends.cuda import CudaBackend, tiles
-from gpuseed.backends.cuda.devices import Hardware, hardware
+from gpuseed.backends.cuda.devices import Hardware, find_place, hardware
+from gpuseed.backends.interface import Points
 from tests import references
 from tests.devices import to_gpu, to_host
 from tests.tuning import set_backends, use_tensor_cores
@@ -70,6 +71,20 @@ HARD = {
 }
 
 
+@pytest.fixture
+def backend():
+    backend = CudaBackend(np.dtype(np.float32), find_place(0))
+    with backend.active():
+        yield backend
+
+
+@pytest.fixture
+def tensor_cores(monkeypatch):
+    if hardware(0).capability < 80:
+        pytest.skip("needs tensor cores")
+    use_tensor_cores(monkeypatch, True)
+
+
 def hard(name):
     return (array.astype(np.float32) for array in HARD[name]())
 
@@ -114,12 +129,9 @@ def test_tensor_filter_gives_the_direct_kernels_answer(monkeypatch, name, scratc
 
 
 @pytest.mark.parametrize("d", [24, 64, 96, 128, 200])
-def test_tensor_filter_settles_most_rows_itself(monkeypatch, d):
+def test_tensor_filter_settles_most_rows_itself(monkeypatch, tensor_cores, d):
     """A filter that passed every row on would be right, and useless."""
-    if hardware(0).capability < 80:
-        pytest.skip("needs tensor cores")
-    use_tensor_cores(monkeypatch, True)
-    monkeypatch.setattr(tiles, "tensor_tiling", lambda m, *_: tiles.Tiling((-(-m // 128), 2)))
+    monkeypatch.setattr(tiles, "FILTER_MOST_SPLITS", 2)
     close_calls, run_filter = [], CudaBackend._filter
 
     def watched(*arguments):
@@ -133,6 +145,79 @@ def test_tensor_filter_settles_most_rows_itself(monkeypatch, d):
     assert to_host(close_calls[0])[0] <= 6
 
 
+def assert_no_pair_is_ruled_out(backend, X, centers, anchors):
+    """Gives each center the smallest radius that holds one of the rows."""
+    matrix = to_host(gpuseed.squared_distances(to_gpu(X), to_gpu(centers)))
+    partners = np.arange(len(centers)) % len(X)
+    radii = np.nextafter(matrix[partners, np.arange(len(centers))], np.float32(np.inf))
+    radii = np.maximum(radii, np.finfo(np.float32).tiny)
+    rows, others = (Points(to_gpu(array), to_gpu(anchors)) for array in (X, centers))
+    offsets, columns, _ = map(to_host, backend.close_pairs(rows, others, to_gpu(radii), len(X)))
+    assert all(j in columns[offsets[i] : offsets[i + 1]] for j, i in enumerate(partners))
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_tensor_bound_is_a_lower_bound(backend, tensor_cores, name):
+    X, centers = hard(name)
+    assert_no_pair_is_ruled_out(backend, X, centers, centers)
+
+
+def test_tensor_bound_allows_for_truncated_sums(backend, tensor_cores):
+    """Exact halves of one sign: packing loses nothing, and every sum is cut the same way."""
+    X = np.random.default_rng(0).integers(1024, 2048, (8, 8192)).astype(np.float32)
+    assert_no_pair_is_ruled_out(backend, X, X, np.zeros_like(X[:1]))
+
+
+def test_tensor_bound_of_exactly_zero_keeps_its_center(backend, tensor_cores):
+    rows, centers = Points(to_gpu(np.float32([[0]]))), Points(to_gpu(np.float32([[3], [0], [1]])))
+    for points, bounds in (rows, [0]), (centers, [8, 0, 0.5]):
+        terms = np.full((128, 2), 100, np.float32)
+        terms[: len(bounds), 0] = bounds
+        points.derived["packed"] = backend.zeros((128, 32), np.uint16), to_gpu(terms)
+    distances, labels = to_gpu(np.float32([np.inf])), backend.zeros(1, np.int64)
+    backend.nearest(rows, centers, distances, labels)
+    assert (to_host(labels)[0], to_host(distances)[0]) == (1, 0)
+
+
+@pytest.mark.parametrize("tensor", [False, True])
+@pytest.mark.parametrize("count", [0, 1, 129, 1000])
+def test_any_number_of_selected_rows_meets_every_center(backend, monkeypatch, tensor, count):
+    use_tensor_cores(monkeypatch, tensor)
+    X, centers = normal(0, 1000, 8).astype(np.float32), normal(1, 1100, 8).astype(np.float32)
+    order = np.random.default_rng(2).permutation(len(X))
+    selection = to_gpu(np.concatenate([[count], order]).astype(np.int32))
+    distances, labels = to_gpu(np.full(len(X), np.inf, np.float32)), to_gpu(np.full(len(X), -1))
+    points = Points(to_gpu(centers))
+    backend.nearest(
+        Points(to_gpu(X), points.anchors), points, distances, labels, selection=selection
+    )
+    want = references.distances(X, centers).argmin(axis=1)
+    want[order[count:]] = -1
+    np.testing.assert_array_equal(to_host(labels), want)
+
+
+def test_sums_of_a_few_large_clusters(backend):
+    X, anchors = np.float32(np.round(9 * normal(0, 9000, 3))), np.float32([[1, 2, 3], [0, 0, 0]])
+    labels, previous = np.random.default_rng(1).integers(0, 2, (2, len(X)))
+    sums = backend.empty_sums(2, 3)
+    for before, after in (None, previous), (to_gpu(previous), labels):
+        backend.moves(to_gpu(X), None, before, to_gpu(after), to_gpu(anchors))(sums)
+    offsets = [X[labels == cluster] - anchors[cluster] for cluster in range(2)]
+    want = [[*rows.sum(axis=0), len(rows), np.abs(rows).sum()] for rows in offsets]
+    np.testing.assert_array_equal(to_host(sums), want)
+
+
+def test_centers_keep_their_subnormal_values(on):
+    X = normal(0, 40, 8).astype(np.float32)
+    X[:, 3] = 1e-41
+    centers, indices = map(to_host, gpuseed.afkmc2(on.put(X), 5, return_indices=True))
+    np.testing.assert_array_equal(centers, X[indices])
+
+
+def test_foreign_default_stream_is_the_null_stream():
+    assert find_place(0, stream=0).stream.ptr == 0
+
+
 def test_ties_go_to_the_lowest_center(on):
     X, centers = hard("repeated centers")
     centers = np.tile(centers, (5, 1))
@@ -141,9 +226,18 @@ def test_ties_go_to_the_lowest_center(on):
 
 
 def test_few_rows_and_many_centers_still_fill_the_gpu():
-    x, y = tiles.direct_tiling(100, 100_000, 4, H100, busy_rows=100).grid
-    assert x * y >= 2 * H100.multiprocessors
-    assert tiles.direct_tiling(1_000_000, 1024, 4, H100, busy_rows=1_000_000).grid[1] == 1
+    assert tiles.direct_tiling(100, 100_000, 4, H100, False).blocks >= 2 * H100.multiprocessors
+
+
+@pytest.mark.parametrize("selected", [False, True])
+def test_many_rows_get_one_block_a_tile(selected):
+    assert tiles.direct_tiling(1 << 20, 1024, 4, H100, selected).blocks == (1 << 20) // 128
+
+
+@pytest.mark.parametrize("m", [1, 5000, 1 << 17, 1 << 19])
+def test_filter_slots_fit_in_scratch_memory(m):
+    slots = tiles.filter_tiling(m, 1 << 20, H100).most_shares(m) * tiles.TENSOR_SHARERS
+    assert 12 * slots <= CudaBackend.scratch_bytes
 
 
 def test_tensor_cores_need_float32_and_sm_80():

@@ -11,12 +11,6 @@ from . import tiles
 from .memory import THREADS, WARP, CudaMemory, blocks
 
 MOST_QUEUED_WORK = 1 << 42  # Multiply-adds ahead of the host, so that Ctrl-C is heard in time.
-MOST_SLOTS = 1 << 22
-
-
-def _expected(count: int, selection: Selection | None) -> int:
-    """Only the device knows how many rows are selected. Guessing low just splits the work more."""
-    return count if selection is None else blocks(count, 32)
 
 
 class CudaDistances(CudaMemory):
@@ -35,19 +29,11 @@ class CudaDistances(CudaMemory):
     def _packed(self, points: Points) -> tuple[Array, Array]:
         if "packed" not in points.derived:
             count, d = points.values.shape
-            halves = self.empty((count, blocks(d, 32) * 32), np.uint16)
-            terms = self.empty((count, 2))
+            height, width = blocks(count, tiles.TENSOR_SIDE) * tiles.TENSOR_SIDE, blocks(d, 32) * 32
+            halves, terms = self.empty((height, width), np.uint16), self.empty((height, 2))
             origin = points.anchors, len(points.anchors)
             self.launch(
-                "pack",
-                count * WARP,
-                points.values,
-                count,
-                d,
-                *origin,
-                halves.shape[1],
-                halves,
-                terms,
+                "pack", height * WARP, points.values, count, d, *origin, width, halves, terms
             )
             points.derived["packed"] = halves, terms
         return points.derived["packed"]
@@ -69,11 +55,12 @@ class CudaDistances(CudaMemory):
     ) -> None:
         m, (k, d) = len(rows), centers.values.shape
         tiling = tiling or tiles.direct_tiling(
-            m, k, self.real.itemsize, self.hardware, _expected(m, selection)
+            m, k, self.real.itemsize, self.hardware, selection is not None
         )
         self._pace(rows, centers)
         self.kernel(name, tiling.variant)(
-            tiling.grid, THREADS, rows.values, m, selection, centers.values, k, d, *ending
+            *((tiling.blocks,), THREADS),
+            *(rows.values, m, selection, centers.values, k, d, tiling.most_splits, *ending),
         )
 
     def tensor_tile(
@@ -86,12 +73,22 @@ class CudaDistances(CudaMemory):
         tiling: tiles.Tiling | None = None,
     ) -> None:
         m, k = len(rows), len(centers)
-        tiling = tiling or tiles.tensor_tiling(m, k, self.hardware, _expected(m, selection))
+        tiling = tiling or tiles.tensor_tiling(m, k, self.hardware)
         packed_rows, packed_centers = self._packed(rows), self._packed(centers)
         padded_d = packed_rows[0].shape[1]
         self._pace(rows, centers)
         self.kernel(name, shared_bytes=tiles.TENSOR_SHARED_BYTES)(
-            tiling.grid, THREADS, *packed_rows, m, selection, *packed_centers, k, padded_d, *ending
+            *((tiling.blocks,), THREADS),
+            *(
+                *packed_rows,
+                m,
+                selection,
+                *packed_centers,
+                k,
+                padded_d,
+                tiling.most_splits,
+                *ending,
+            ),
         )
 
     def nearest(
@@ -130,17 +127,16 @@ class CudaDistances(CudaMemory):
             )
             return
         m, (k, d) = len(rows), centers.values.shape
-        tiling = tiles.direct_tiling(
-            m, k, self.real.itemsize, self.hardware, _expected(m, selection), blocks(MOST_SLOTS, m)
-        )
-        shape = tiling.grid[1], m
-        slots = self.empty(shape), self.empty(shape, np.int32)
+        tiling = tiles.direct_tiling(m, k, self.real.itemsize, self.hardware, selection is not None)
+        size = tiling.most_shares(m)
+        slots = self.empty(size), self.empty(size, np.int32)
         self.direct_tile("tile_nearest", rows, selection, centers, *slots, tiling=tiling)
         self.launch(
             "settle",
             m,
             *(rows.values, m, selection, centers.values, first_label, d),
-            *(shape[0], *slots, None, distances, labels, None),
+            *(tiling.side, tiling.blocks, tiling.most_splits, 1),
+            *(*slots, None, distances, labels, None),
         )
 
     def _filter(
@@ -154,17 +150,17 @@ class CudaDistances(CudaMemory):
     ) -> Selection:
         """Lowers distances by the tensor tile's favourites. Returns the rows left in doubt."""
         m, (k, d) = len(rows), centers.values.shape
-        most_splits = min(32, blocks(MOST_SLOTS, m * tiles.TENSOR_SHARERS))
-        tiling = tiles.tensor_tiling(m, k, self.hardware, _expected(m, selection), most_splits)
-        shape = tiling.grid[1] * tiles.TENSOR_SHARERS, m
-        slots = self.empty(shape), self.empty(shape, np.int32), self.empty(shape)
+        tiling = tiles.filter_tiling(m, k, self.hardware)
+        size = tiling.most_shares(m) * tiles.TENSOR_SHARERS
+        slots = self.empty(size), self.empty(size, np.int32), self.empty(size)
         close_calls = self.new_selection(m)
         self.tensor_tile("tensor_nearest", rows, selection, centers, *slots, tiling=tiling)
         self.launch(
             "settle",
             m,
             *(rows.values, m, selection, centers.values, first_label, d),
-            *(shape[0], *slots, distances, labels, close_calls),
+            *(tiling.side, tiling.blocks, tiling.most_splits, tiles.TENSOR_SHARERS),
+            *(*slots, distances, labels, close_calls),
         )
         return close_calls
 

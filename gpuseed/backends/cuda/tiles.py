@@ -14,11 +14,23 @@ TENSOR_SHARERS = 8  # Threads that share a row, each with a slot of its own.
 TENSOR_LEAST_CENTERS = 256
 TENSOR_LEAST_COLUMNS = 16
 TENSOR_LEAST_WORK = 2e9
+FILTER_MOST_SPLITS = 32
+FILTER_TILES_PER_SPLIT = 32  # Enough to hide the start and the end of a block.
+FILTER_MOST_SLOTS = 1 << 22
 
 
 class Tiling(NamedTuple):
-    grid: tuple[int, int]
+    """Only the device knows how many rows are selected, so it deals the work out to the blocks:
+    see Share in kernels/common.cuh."""
+
+    side: int
+    blocks: int
+    most_splits: int
     variant: str = ""
+
+    def most_shares(self, m: int) -> int:
+        """A bound on the splits times the selected rows."""
+        return min(self.blocks * self.side, self.most_splits * m)
 
 
 def uses_tensor_cores(m: int, k: int, d: int, itemsize: int, hardware: Hardware) -> bool:
@@ -31,28 +43,31 @@ def uses_tensor_cores(m: int, k: int, d: int, itemsize: int, hardware: Hardware)
     )
 
 
-def _grid(
-    m: int, k: int, side: int, busy_rows: int, hardware: Hardware, most: int
-) -> tuple[int, int]:
-    """Centers are split over grid y until there are a few waves of blocks."""
-    wanted = blocks(6 * hardware.multiprocessors, blocks(max(busy_rows, 1), side))
-    return blocks(m, side), min(wanted, blocks(k, side), most)
+def _tiling(m: int, side: int, hardware: Hardware, least_splits: int, most_splits: int) -> Tiling:
+    """Centers are split until there are a few waves of blocks."""
+    row_tiles = blocks(m, side)
+    splits = max(least_splits, blocks(6 * hardware.multiprocessors, max(row_tiles, 1)))
+    return Tiling(side, row_tiles * min(splits, most_splits), most_splits)
 
 
-def direct_tiling(
-    m: int, k: int, itemsize: int, hardware: Hardware, busy_rows: int, most_splits: int = 65535
-) -> Tiling:
-    """`busy_rows` of the m rows are expected to be selected."""
+def direct_tiling(m: int, k: int, itemsize: int, hardware: Hardware, selected: bool) -> Tiling:
+    busy_rows = blocks(m, 32) if selected else m  # A guess, which only picks the tile's size.
     large = (
         itemsize == 4
         and k > 64
-        and blocks(busy_rows, 128) * min(blocks(k, 128), most_splits) >= hardware.multiprocessors
+        and blocks(busy_rows, 128) * blocks(k, 128) >= hardware.multiprocessors
     )
-    micro = 8 if large else 4
-    return Tiling(_grid(m, k, 16 * micro, busy_rows, hardware, most_splits), f"MICRO={micro}")
+    side = 128 if large else 64
+    return _tiling(m, side, hardware, 1, blocks(k, side))._replace(variant=f"MICRO={side // 16}")
 
 
-def tensor_tiling(
-    m: int, k: int, hardware: Hardware, busy_rows: int, most_splits: int = 65535
-) -> Tiling:
-    return Tiling(_grid(m, k, TENSOR_SIDE, busy_rows, hardware, most_splits))
+def tensor_tiling(m: int, k: int, hardware: Hardware) -> Tiling:
+    return _tiling(m, TENSOR_SIDE, hardware, 1, blocks(k, TENSOR_SIDE))
+
+
+def filter_tiling(m: int, k: int, hardware: Hardware) -> Tiling:
+    """A row is left in doubt when its two nearest centers share a slot, and then costs ten times
+    as much. So many centers are split even if the rows fill the GPU."""
+    center_tiles = blocks(k, TENSOR_SIDE)
+    wanted = min(center_tiles // FILTER_TILES_PER_SPLIT, FILTER_MOST_SLOTS // (m * TENSOR_SHARERS))
+    return _tiling(m, TENSOR_SIDE, hardware, wanted, min(center_tiles, FILTER_MOST_SPLITS))
