@@ -61,7 +61,11 @@ class Peer:
 def installed(task: str, registry: Mapping[str, Sequence[Peer]] | None = None) -> list[Peer]:
     """Return the peers for `task` whose library is installed, without importing any."""
     peers = (PEERS if registry is None else registry)[task]
-    return [peer for peer in peers if importlib.util.find_spec(peer.module) is not None]
+    return [peer for peer in peers if importable(peer.module)]
+
+
+def importable(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
 
 
 def greedy_trials(k: int) -> int:

@@ -80,16 +80,19 @@ def test_bounds_that_do_not_fit_are_left_out(on, skipping, monkeypatch):
 
 def test_skipping_skips(on, skipping, monkeypatch):
     backend = CpuBackend if on is CPU else CudaBackend
-    opened, open_rows = [], backend.open_rows
+    measured, renew_bounds = [], backend.renew_bounds
 
-    def counted(self, bounds, *rest):
-        selection = open_rows(self, bounds, *rest)
-        opened.append((len(selection) if on is CPU else to_host(selection)[0]) / len(bounds))
-        return selection
+    def counted(self, rows, group, margin, labels, distances, bounds):
+        before = to_host(bounds).copy()
+        note = renew_bounds(self, rows, group, margin, labels, distances, bounds)
+        loosened = np.maximum(np.sqrt(before) * (1 - margin) - group.drift, 0) ** 2
+        measured.append(np.mean(~np.isclose(to_host(bounds), loosened, rtol=2e-6, atol=0)))
+        return note
 
-    monkeypatch.setattr(backend, "open_rows", counted)
+    monkeypatch.setattr(backend, "renew_bounds", counted)
     check_against_plain_lloyd(on, False)
-    assert np.mean(opened[-10:]) < 0.3
+    assert measured[0] > 0.9
+    assert np.mean(measured[-10:]) < 0.3
 
 
 def test_skipping_keeps_labels_with_ties_and_offsets(on, skipping):

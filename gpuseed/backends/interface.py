@@ -15,7 +15,6 @@ import numpy as np
 
 Array: TypeAlias = Any  # A NumPy or a CuPy array: whichever the backend computes on.
 HostArray: TypeAlias = np.ndarray[Any, Any]
-Selection: TypeAlias = Any  # Some rows of a block, in a form that only the backend reads.
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -127,6 +126,15 @@ class Points:
             yield span.start, self.derived.setdefault(f"part {span}", part) if keep else part
 
 
+class Group(NamedTuple):
+    """Some neighbouring centers."""
+
+    centers: Points
+    numbers: Array  # Their labels.
+    places: Array  # int32: where each of all k centers stands in the group, or -1.
+    drift: float  # The longest move since the last relabelling, not squared.
+
+
 class Backend(ABC):
     scratch_bytes: ClassVar[int] = 64 << 20  # The most that one temporary array should take.
     round_work: ClassVar[float]  # Multiply-adds that take as long as one round of calls.
@@ -218,7 +226,6 @@ class Backend(ABC):
         labels: Array | None = None,
         *,
         limits: Array | None = None,
-        selection: Selection | None = None,
     ) -> None:
         """Lowers each row's distance, and changes its label, if a center is nearer.
 
@@ -323,34 +330,42 @@ class Backend(ABC):
     # Lloyd
 
     @abstractmethod
-    def open_rows(self, bounds: Array, distances: Array, drift: float, margin: float) -> Selection:
-        """Loosens one group's bounds by `drift`, and selects the rows that it might now win."""
-
-    @abstractmethod
-    def bound_group(
+    def renew_bounds(
         self,
         rows: Points,
-        selection: Selection,
-        group: Points,
+        group: Group,
+        margin: float,
         labels: Array,
-        skipped: Array,
+        distances: Array,
         bounds: Array,
-    ) -> None:
-        """Renews open rows' lower bounds, over all of the group but center skipped[label]."""
+    ) -> Any:
+        """Loosens each row's lower bound on a group by its drift, and measures the bound again
+        where it no longer rules the group out. A row's own center does not count.
+
+        `margin` is a distance's relative error. Returns a note for `relabel_contested`.
+        """
 
     @abstractmethod
-    def contested_rows(
-        self, bounds: Array, distances: Array, labels: Array, group_of: Array, margin: float
-    ) -> Selection:
-        """The rows that another center might win, for `nearest` to relabel.
+    def relabel_contested(
+        self,
+        rows: Points,
+        centers: Points,
+        group_of: Array,
+        margin: float,
+        notes: list[Any],
+        labels: Array,
+        distances: Array,
+        bounds: Array,
+    ) -> None:
+        """`nearest`, for the rows whose (groups, rows) `bounds` leave another center a chance.
 
-        Their own center now counts toward its group's bound.
+        The center that a row leaves counts toward its group's bound from then on.
         """
 
     @abstractmethod
     def empty_sums(self, k: int, d: int) -> Array:
         """Per cluster, in float64: d sums of w (x - anchor), the sum of w, and then one or more
-        parts of the sum of w ‖x - anchor‖₁."""
+        parts of the sum of w times the size of the term that was added up."""
 
     @abstractmethod
     def moves(

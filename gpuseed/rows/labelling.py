@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..backends.interface import Array, Backend, Points
+from ..backends.interface import Array, Backend, Group, Points
 from .source import Groups
 
 
@@ -15,18 +15,14 @@ class GroupedCenters:
     def __init__(
         self, backend: Backend, centers: Points, groups: Groups, bounds: dict[int, Array]
     ) -> None:
-        self.drifts: list[float] = groups.drifts.tolist()
-        self.group_of = backend.upload(groups.group_of)
-        self.bounds = bounds
-        self.members: list[Points] = []
-        # Where each center stands within each group, or -1.
-        places = np.full((len(self.drifts), len(centers)), -1, np.int32)
-        for group, place in enumerate(places):
-            numbers = np.flatnonzero(groups.group_of == group)
-            place[numbers] = np.arange(len(numbers))
-            values = backend.take(centers.values, backend.upload(numbers))
-            self.members.append(Points(values, centers.anchors))
-        self.places = backend.upload(places)
+        self.group_of, self.bounds = backend.upload(groups.group_of), bounds
+        self.members: list[Group] = []
+        for group, drift in enumerate(groups.drifts.tolist()):
+            inside = groups.group_of == group
+            numbers = backend.upload(np.flatnonzero(inside))
+            places = backend.upload(np.where(inside, inside.cumsum() - 1, -1).astype(np.int32))
+            points = Points(backend.take(centers.values, numbers), centers.anchors)
+            self.members.append(Group(points, numbers, places, drift))
 
 
 def relabel_block(
@@ -49,8 +45,10 @@ def relabel_block(
     margin = (rows.values.shape[1] + 8) * float(np.finfo(backend.real).eps)
 
     backend.paired(backend.dense(rows.values), centers.values, labels, distances)
-    for group, members in enumerate(groups.members):
-        opened = backend.open_rows(bounds[group], distances, groups.drifts[group], margin)
-        backend.bound_group(rows, opened, members, labels, groups.places[group], bounds[group])
-    contested = backend.contested_rows(bounds, distances, labels, groups.group_of, margin)
-    backend.nearest(rows, centers, distances, labels, selection=contested)
+    notes = [
+        backend.renew_bounds(rows, group, margin, labels, distances, bounds[number])
+        for number, group in enumerate(groups.members)
+    ]
+    backend.relabel_contested(
+        rows, centers, groups.group_of, margin, notes, labels, distances, bounds
+    )

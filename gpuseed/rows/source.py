@@ -77,7 +77,7 @@ class Rows(ABC):
 
     @abstractmethod
     def sums(self, anchors: Array) -> HostArray:
-        """Per label, d + 2 sums: of w (x - anchor), of w, and of w ‖x - anchor‖₁."""
+        """Per label, d + 2 sums: of w (x - anchor), of w, and of the size of those terms."""
 
     @abstractmethod
     def totals(self) -> Totals: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,12 +12,15 @@ import numpy as np
 from ..interface import Array, Backend, HostArray, Item, Result, Stored, spans
 from .threads import Threads
 
-CACHED_BYTES = 1 << 19  # Work on this much at a time stays in a core's own cache.
+# Work on this much at a time stays in the cache. With less, NumPy's calls get so short that
+# threads spend their time handing over the interpreter lock.
+CACHED_BYTES = 1 << 22
+FEW_COLUMNS = 6  # Up to here, a call per column beats NumPy's loop per row.
 
 
 def squared_lengths(rows: HostArray, out: HostArray | None = None) -> HostArray:
     """Each row's sum depends on that row alone, never on the block that it is in."""
-    if rows.shape[1] > 4:
+    if rows.shape[1] > FEW_COLUMNS:
         return np.vecdot(rows, rows, out=out)
     squares = np.square(rows)
     out = np.positive(squares[:, 0], out=out)
@@ -46,10 +50,18 @@ def unit_scales(rows: HostArray) -> HostArray:
     return scales
 
 
+@functools.cache
+def _keep_temporaries_mapped() -> None:
+    """glibc unmaps a freed block unless it has freed a larger one before, and faulting the pages
+    in again costs a quarter of some calls. This block is never touched."""
+    np.empty(16 << 20, np.uint8)
+
+
 class CpuMemory(Backend):
     def __init__(self, real: np.dtype[Any]) -> None:
         super().__init__(real)
         self.threads = Threads()
+        _keep_temporaries_mapped()
 
     def active(self) -> Any:
         return self.threads.active()
@@ -58,12 +70,12 @@ class CpuMemory(Backend):
         return self.threads.map(work, items)
 
     def block_height(self, k: int, d: int) -> int:
-        by_memory = (4 << 20) // ((d + 8) * self.real.itemsize)
+        by_memory = (8 << 20) // ((d + 32) * self.real.itemsize)
         by_time = (1 << 33) // (k * (d + 16))  # Ctrl-C waits for the blocks under way.
         return max(64, min(by_memory, by_time))
 
     def pass_height(self, d: int) -> int:
-        return 16 * self.cached_height(d)
+        return 4 * self.cached_height(d)
 
     def cached_height(self, d: int) -> int:
         return max(1, CACHED_BYTES // ((d + 2) * self.real.itemsize))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import numpy as np
 
@@ -24,14 +25,31 @@ from .memory import CpuMemory
 from .philox import uniforms
 
 
-class PrefixSums(NamedTuple):
-    ends: HostArray
-    bounds: HostArray | None
-    largest: float
+class MassTable:
+    def __init__(self, weights: HostArray | None, bounds: Any) -> None:
+        self._weights, self.bounds = weights, bounds
+
+    def masses(self) -> HostArray:
+        if self._weights is None or self.bounds is None:
+            return self.bounds if self._weights is None else self._weights
+        return np.multiply(self._weights, self.bounds, dtype=np.float64)
+
+    @functools.cached_property
+    def totals(self) -> Totals:
+        counted = True if self._weights is None else self._weights > 0
+        largest = self.bounds.max(where=counted, initial=0)
+        return Totals(float(self.masses().sum(dtype=np.float64)), float(largest))
+
+    @functools.cached_property
+    def _ends(self) -> HostArray:
+        ends = self.masses().astype(np.float64, copy=self._weights is None or self.bounds is None)
+        return ends.cumsum(out=ends)
 
     def rows_at(self, points: HostArray) -> HostArray:
-        points = np.minimum(points, np.nextafter(self.ends[-1], 0))
-        return self.ends.searchsorted(points, side="right")
+        points = np.minimum(points, np.nextafter(self._ends[-1], 0))
+        order, rows = points.argsort(), np.empty(len(points), np.int64)
+        rows[order] = self._ends.searchsorted(points[order], side="right")  # Fewer cache misses.
+        return rows
 
 
 def _first_in_each(hits: HostArray, starts: HostArray) -> HostArray:
@@ -41,19 +59,11 @@ def _first_in_each(hits: HostArray, starts: HostArray) -> HostArray:
 
 
 class CpuSampling(CpuMemory):
-    def mass_table(self, weights: Array | None, bounds: Array | None) -> PrefixSums:
-        if bounds is None:
-            return PrefixSums(np.cumsum(weights, dtype=np.float64), None, 0.0)  # type: ignore[arg-type]
-        masses = bounds.astype(np.float64)
-        if weights is None:
-            largest = bounds.max()
-        else:
-            masses *= weights
-            largest = bounds.max(where=weights > 0, initial=0)
-        return PrefixSums(masses.cumsum(out=masses), bounds, float(largest))
+    def mass_table(self, weights: Array | None, bounds: Array | None) -> MassTable:
+        return MassTable(weights, bounds)
 
-    def totals(self, table: PrefixSums) -> Totals:
-        return Totals(float(table.ends[-1]), table.largest)
+    def totals(self, table: MassTable) -> Totals:
+        return table.totals
 
     def random_points(
         self, stream: Stream, addresses: HostArray, mixture: Mixture, tests: Array

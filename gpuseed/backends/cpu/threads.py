@@ -99,19 +99,30 @@ class Threads:
                     self._pool.shutdown(cancel_futures=True)
                     self._pool = None
 
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        if len(items) < 2 or self.count < 2 or getattr(_this_thread, "alone", False):
-            yield from map(work, items)
-            return
+    @property
+    def alone(self) -> bool:
+        return self.count < 2 or getattr(_this_thread, "alone", False)
+
+    def _submit(self, work: Callable[[Item], Result], item: Item) -> Any:
         if self._pool is None:
             from concurrent.futures import ThreadPoolExecutor
 
             self._pool = ThreadPoolExecutor(self.count, "gpuseed")
+        return self._pool.submit(_run_alone, work, item)
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        if len(items) < 2 or self.alone:
+            yield from map(work, items)
+            return
         pending: deque[Any] = deque()
-        for item in items:
-            pending.append(self._pool.submit(_run_alone, work, item))
-            if len(pending) > 3 * self.count:
-                yield pending.popleft().result()
+        if len(items) <= self.count:  # Working is quicker than sleeping and being woken.
+            pending.extend(self._submit(work, item) for item in items[1:])
+            yield _run_alone(work, items[0])
+        else:
+            for item in items:
+                pending.append(self._submit(work, item))
+                if len(pending) > 3 * self.count:
+                    yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ..interface import Array, Points, Selection
+from ..interface import Array, Group, Points
 from .distances import CudaDistances
 from .memory import WARP, blocks
 
@@ -14,35 +15,40 @@ MOVES_PER_BLOCK = 1024
 
 
 class CudaClusters(CudaDistances):
-    def open_rows(self, bounds: Array, distances: Array, drift: float, margin: float) -> Selection:
-        m = len(bounds)
-        selection = self.new_selection(m)
-        self.launch("open_rows", m, bounds, distances, m, drift, margin, selection)
-        return selection
-
-    def bound_group(
+    def renew_bounds(
         self,
         rows: Points,
-        selection: Selection,
-        group: Points,
+        group: Group,
+        margin: float,
         labels: Array,
-        skipped: Array,
+        distances: Array,
         bounds: Array,
     ) -> None:
-        if self.uses_tensor_cores(rows, group):
-            self.tensor_tile("tensor_minimum", rows, selection, group, labels, skipped, bounds)
+        m, centers, ending = len(rows), group.centers, (labels, group.places, bounds)
+        opened = self.new_selection(m)
+        self.launch("open_rows", m, bounds, distances, m, group.drift, margin, opened)
+        if self.uses_tensor_cores(rows, centers):
+            self.tensor_tile("tensor_minimum", rows, opened, centers, *ending)
         else:
-            self.direct_tile("tile_minimum", rows, selection, group, None, labels, skipped, bounds)
+            self.direct_tile("tile_minimum", rows, opened, centers, None, *ending)
 
-    def contested_rows(
-        self, bounds: Array, distances: Array, labels: Array, group_of: Array, margin: float
-    ) -> Selection:
+    def relabel_contested(
+        self,
+        rows: Points,
+        centers: Points,
+        group_of: Array,
+        margin: float,
+        notes: list[Any],
+        labels: Array,
+        distances: Array,
+        bounds: Array,
+    ) -> None:
         groups, m = bounds.shape
-        selection = self.new_selection(m)
+        contested = self.new_selection(m)
         self.launch(
-            "contested_rows", m, bounds, groups, distances, labels, group_of, m, margin, selection
+            "contested_rows", m, bounds, groups, distances, labels, group_of, m, margin, contested
         )
-        return selection
+        self.nearest(rows, centers, distances, labels, selection=contested)
 
     def empty_sums(self, k: int, d: int) -> Array:
         return self.zeros((k, d + 1 + blocks(d, WARP)), np.float64)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..interface import Array, HostArray, Pairs, Points, Selection, Stored
+from ..interface import Array, HostArray, Pairs, Points, Stored
 from . import tiles
 from .memory import THREADS, WARP, CudaMemory, blocks
+
+Selection: TypeAlias = Any  # int32 on the device: a count, then that many row numbers.
 
 MOST_QUEUED_WORK = 1 << 42  # Multiply-adds ahead of the host, so that Ctrl-C is heard in time.
 

@@ -1,0 +1,78 @@
+"""gpuseed behind the signatures of `benchmarks.peers`, for any kind of X.
+
+The clock covers the whole public call, and stops once the device is idle.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import gpuseed
+from benchmarks.peers import Result
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    if hasattr(array, "cpu"):
+        return array.cpu().numpy()
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def _timed(function: Callable[..., Any], X: Any, *arguments: Any, **options: Any) -> Any:
+    """The seconds that the call takes, and its value."""
+    on_gpu = options.get("device") == "cuda" or "cuda" in str(getattr(X, "device", "")).lower()
+
+    def now() -> float:
+        if on_gpu:
+            import cupy
+
+            cupy.cuda.Device().synchronize()
+        return time.perf_counter()
+
+    start = now()
+    value = function(X, *arguments, **options)
+    return now() - start, value
+
+
+def _seed(seeder: Callable[..., Any], X: Any, k: int, seed: int = 0, **options: Any) -> Result:
+    seconds, centers = _timed(seeder, X, k, random_state=seed, **options)
+    return Result(seconds, to_numpy(centers))
+
+
+def _assign(X: Any, centers: Any, **options: Any) -> Result:
+    seconds, (labels, _) = _timed(gpuseed.assign, X, centers, **options)
+    return Result(seconds, labels=to_numpy(labels))
+
+
+def _distances(X: Any, centers: Any, **options: Any) -> Result:
+    return Result(_timed(gpuseed.squared_distances, X, centers, **options)[0])
+
+
+def _fit(X: Any, k: int, seed: int = 0, max_iter: int = 300, **options: Any) -> Result:
+    seconds, fit = _timed(gpuseed.kmeans, X, k, max_iter=max_iter, random_state=seed, **options)
+    return Result(seconds, to_numpy(fit.centers), n_iter=fit.n_iter)
+
+
+def _lloyd(X: Any, centers: Any, iterations: int, **options: Any) -> Result:
+    return _fit(X, len(centers), max_iter=iterations, init=centers, tol=0, **options)
+
+
+def fit_estimator(X: Any, k: int, seed: int = 0, max_iter: int = 300) -> Result:
+    model = gpuseed.KMeans(k, max_iter=max_iter, random_state=seed)
+    seconds, _ = _timed(model.fit, X)
+    return Result(seconds, to_numpy(model.cluster_centers_), n_iter=model.n_iter_)
+
+
+OURS: dict[str, Callable[..., Result]] = {
+    "afkmc2": partial(_seed, gpuseed.afkmc2),
+    "kmeanspp": partial(_seed, partial(gpuseed.kmeanspp, n_local_trials=1)),
+    "greedy": partial(_seed, gpuseed.kmeanspp),
+    "assign": _assign,
+    "lloyd": _lloyd,
+    "fit": _fit,
+    "distances": _distances,
+}
