@@ -143,10 +143,10 @@ def numpy_kmeanspp(X: np.ndarray, k: int, seed: int = 0, trials: int | None = 1)
             chosen.append(candidates[best])
         return X[chosen]
 
-    return Result(*_timed(pick))
+    return Result(*timed(pick))
 
 
-def _timed(call: Callable[[], T]) -> tuple[float, T]:
+def timed(call: Callable[[], T]) -> tuple[float, T]:
     start = time.perf_counter()
     value = call()
     return time.perf_counter() - start, value
@@ -175,7 +175,7 @@ def _faiss_seed(X: np.ndarray, k: int, seed: int = 0, chain_length: int | None =
         seeder.method = faiss.ClusteringInitMethod_AFK_MC2
         seeder.afkmc2_chain_length = chain_length
     centers = np.empty((k, X.shape[1]), np.float32)
-    seconds, _ = _timed(
+    seconds, _ = timed(
         lambda: seeder.init_centroids(len(X), faiss.swig_ptr(X), faiss.swig_ptr(centers))
     )
     return Result(seconds, centers)
@@ -184,7 +184,7 @@ def _faiss_seed(X: np.ndarray, k: int, seed: int = 0, chain_length: int | None =
 def _faiss_assign(X: np.ndarray, centers: np.ndarray) -> Result:
     index, X = import_faiss().IndexFlatL2(X.shape[1]), _float32(X)
     index.add(_float32(centers))
-    seconds, (_, labels) = _timed(lambda: index.search(X, 1))
+    seconds, (_, labels) = timed(lambda: index.search(X, 1))
     return Result(seconds, labels=labels[:, 0])
 
 
@@ -203,13 +203,13 @@ def _faiss_lloyd(X: np.ndarray, centers: np.ndarray, iterations: int) -> Result:
         model.train(X, init_centroids=centers)
         return model.assign(X)[1]
 
-    seconds, labels = _timed(train_and_label)
+    seconds, labels = timed(train_and_label)
     return Result(seconds, model.centroids, labels, n_iter=len(model.obj))
 
 
 def _faiss_distances(X: np.ndarray, centers: np.ndarray) -> Result:
     faiss, X, centers = import_faiss(), _float32(X), _float32(centers)
-    seconds, distances = _timed(lambda: faiss.pairwise_distances(X, centers))
+    seconds, distances = timed(lambda: faiss.pairwise_distances(X, centers))
     return Result(seconds, distances=distances)
 
 
@@ -218,7 +218,7 @@ def _sklearn_seed(X: np.ndarray, k: int, seed: int = 0, trials: int | None = Non
 
     X = _floating(X)
     return Result(
-        *_timed(lambda: kmeans_plusplus(X, k, random_state=seed, n_local_trials=trials)[0])
+        *timed(lambda: kmeans_plusplus(X, k, random_state=seed, n_local_trials=trials)[0])
     )
 
 
@@ -226,7 +226,7 @@ def _sklearn_distances(X: np.ndarray, centers: np.ndarray) -> Result:
     from sklearn.metrics.pairwise import euclidean_distances
 
     X, centers = _floating(X), _floating(centers)
-    seconds, distances = _timed(lambda: euclidean_distances(X, centers, squared=True))
+    seconds, distances = timed(lambda: euclidean_distances(X, centers, squared=True))
     return Result(seconds, distances=distances)
 
 
@@ -237,7 +237,7 @@ def _estimator(package: str, k: int, **options: Any) -> Any:
 
 def _timed_fit(model: Any, X: np.ndarray) -> Result:
     X = _floating(X)
-    seconds, _ = _timed(lambda: model.fit(X))
+    seconds, _ = timed(lambda: model.fit(X))
     return Result(seconds, model.cluster_centers_, model.labels_, n_iter=model.n_iter_)
 
 
@@ -249,7 +249,7 @@ def _estimator_assign(package: str, X: np.ndarray, centers: np.ndarray) -> Resul
     model = _estimator(package, len(centers), init=centers, max_iter=1)
     model.fit(np.concatenate([centers, centers]))
     model.cluster_centers_ = centers
-    seconds, labels = _timed(lambda: model.predict(X))
+    seconds, labels = timed(lambda: model.predict(X))
     return Result(seconds, labels=labels)
 
 
@@ -269,7 +269,7 @@ def _onedal_seed(X: np.ndarray, k: int, seed: int = 0, trials: int | None = None
 
     X = _floating(X)
     seeder = KMeansInit(k, seed=seed, local_trials_count=trials or greedy_trials(k))
-    return Result(*_timed(lambda: seeder.compute(X)))
+    return Result(*timed(lambda: seeder.compute(X)))
 
 
 def _fastkmeanspp_seed(X: np.ndarray, k: int, seed: int = 0, trials: int | None = None) -> Result:
@@ -278,7 +278,7 @@ def _fastkmeanspp_seed(X: np.ndarray, k: int, seed: int = 0, trials: int | None 
     X = _float32(X)
     model = KMeans(k, n_local_trials=trials, random_state=seed)
     # Its public `fit` always runs Lloyd iterations too.
-    return Result(*_timed(lambda: model._init_centroids(X)))
+    return Result(*timed(lambda: model._init_centroids(X)))
 
 
 def _qkmeans_seed(X: np.ndarray, k: int, seed: int = 0, search: str = "lsh") -> Result:
@@ -296,7 +296,7 @@ def _dask_ml_seed(X: Any, k: int, seed: int = 0, as_published: bool = False) -> 
 
     # dask-ml's "factor" is the number of candidates in a round, not a multiple of k.
     options = {"oversampling_factor": 2 * k, "max_iter": 5} if as_published else {}
-    return Result(*_timed(lambda: k_init(X, k, "k-means||", random_state=seed, **options)))
+    return Result(*timed(lambda: k_init(X, k, "k-means||", random_state=seed, **options)))
 
 
 def _estimators(run: Callable[..., Result]) -> tuple[Peer, Peer]:

@@ -163,7 +163,7 @@ def test_the_wrong_number_of_centers():
         with pytest.raises(ValueError, match="init has 3 rows, but k=2"):
             gpuseed.kmeans(X, 2, init=init)
     for function in gpuseed.assign, gpuseed.squared_distances:
-        with pytest.raises(ValueError, match="number of centers.*not 0"):
+        with pytest.raises(ValueError, match=r"number of centers.*not 0"):
             function(X, X[:0])
 
 

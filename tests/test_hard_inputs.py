@@ -307,7 +307,7 @@ def test_zero_rows_under_cosine(name, on):
 def test_too_few_rows_that_are_not_zero_under_cosine(name, usable, on):
     X = np.eye(20, 4, dtype=np.float32)
     X[usable:] = 0
-    with pytest.raises(ValueError, match="cosine.*not zero"):
+    with pytest.raises(ValueError, match=r"cosine.*not zero"):
         call(name, on.put(X), X[:3], metric="cosine")
 
 
@@ -317,7 +317,7 @@ def test_too_few_rows_that_are_not_zero_under_cosine(name, usable, on):
 def test_the_first_row_that_is_not_finite_is_named(name, bad, dtype, on):
     X = whole_numbers(40, 5, dtype)
     X[[17, 31], [4, 0]] = bad
-    with pytest.raises(ValueError, match="X has NaN or infinity in row 17$"):
+    with pytest.raises(ValueError, match=r"X has NaN or infinity in row 17$"):
         call(name, on.put(X), X[:6])
 
 
@@ -328,7 +328,7 @@ def test_a_bad_row_is_found_in_every_pass(name, bad, case, on):
     X, weights = whole_numbers(40, 5) + 1, np.arange(40) != 17
     X[17, 2] = bad
     options = {"cosine": {"metric": "cosine"}, "k=1": {}, "weight 0": {"weights": weights}}[case]
-    with pytest.raises(ValueError, match="row 17$"):
+    with pytest.raises(ValueError, match=r"row 17$"):
         call(name, on.put(X), X[: 1 if case == "k=1" else 4], **options)
 
 

@@ -109,7 +109,7 @@ def test_streamed_rows_are_never_all_in_memory(name, kind, store, monkeypatch):
     rows = store(kind, X) if kind == "hdf5" else pytest.importorskip("scipy.sparse").csr_array(X)
     tracemalloc.start()
     try:
-        call(name, rows, X[:3])
+        call(name, rows, X[:3], **({"init": "afkmc2"} if name == "kmeans" else {}))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

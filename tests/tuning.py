@@ -1,4 +1,4 @@
-"""Sets the constants that choose block sizes and code paths, so that small inputs reach them all."""
+"""Sets the constants that choose block sizes and code paths, so that small inputs reach all."""
 
 from gpuseed.algorithms import proposal
 from gpuseed.backends.cpu import CpuBackend

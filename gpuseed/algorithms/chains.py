@@ -13,29 +13,19 @@ changes the answer (docs/algorithms.md):
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from ..backends.interface import AT_ZERO, NOT_FINITE, UNMOVED, Array, HostArray, Points, Totals
+from .pace import STEP_BITS, Pace
 from .proposal import CHAINS, Proposal, empty_candidates
 
-STEP_BITS = 32  # An address is a center's number followed by a step.
-STEPS_AHEAD = 64
-
-
-@dataclass
-class Pace:
-    """What earlier blocks suggest for the next. It changes only the speed."""
-
-    most_chains: int = 32
-    wait: float = 4.0  # The mean number of steps until a chain leaves the dummy state.
-    least_window: int = 1
+SPARE_CANDIDATES = 1024
 
 
 def extend_by_chains(proposal: Proposal, chain_length: int | None) -> None:
     """Adds the missing centers. A `chain_length` of None is endless."""
-    pace, rerun = Pace(), -1
+    pace, rerun = Pace(proposal, wait=4.0), -1
     while proposal.missing:
         length = chain_length
         if proposal.done == rerun and chain_length is not None:
@@ -46,21 +36,31 @@ def extend_by_chains(proposal: Proposal, chain_length: int | None) -> None:
         if failure is not None:
             # The chain ran out of patience or ended on a center. It reruns as an endless one.
             proposal.rebuild()
-            pace, rerun = Pace(wait=2.0), proposal.done
+            pace, rerun = Pace(proposal, wait=2.0), proposal.done
 
 
 class Block:
     """The candidates of some consecutive chains, and their D² to the committed centers."""
 
-    def __init__(self, proposal: Proposal, chains: int, capacity: int) -> None:
+    def __init__(self, proposal: Proposal, longest: HostArray, capacity: int) -> None:
         self.proposal, self.backend = proposal, proposal.backend
-        self.lengths = np.zeros(chains, np.int64)
-        self.room = capacity
+        self.lengths, self.longest = np.zeros_like(longest), longest  # Of each chain's window.
         self.addresses = np.empty(0, np.int64)
         self._candidates = empty_candidates(self.backend, capacity, proposal.rows.d)
         self._committed = self.backend.empty(capacity)
         self._centers = proposal.uncovered()
         self._layout: tuple[Array, Array, Array] | None = None
+        self._stuck_before = math.inf
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def add(self, addresses: HostArray) -> None:
+        span = slice(len(self.addresses), len(self.addresses) + len(addresses))
+        new = self.proposal.draw(CHAINS, addresses, self._candidates.cut(span))
+        distances = self.backend.copy(new.bounds, self._committed[span])
+        self.backend.nearest(Points(new.rows, self._centers.anchors), self._centers, distances)
+        self.addresses, self._layout = np.concatenate([self.addresses, addresses]), None
 
     def lengthen(self, chains: HostArray, extra: HostArray) -> None:
         """Draws `extra` earlier steps for each of `chains`."""
@@ -69,18 +69,24 @@ class Block:
         self.add(np.repeat(firsts - (ends - extra), extra) + np.arange(ends[-1]))
         self.lengths[chains] += extra
 
-    def add(self, addresses: HostArray) -> None:
-        span = slice(len(self.addresses), len(self.addresses) + len(addresses))
-        new = self.proposal.draw(CHAINS, addresses, self._candidates.cut(span))
-        distances = self.backend.copy(new.bounds, self._committed[span])
-        self.backend.nearest(Points(new.rows, self._centers.anchors), self._centers, distances)
-        self.addresses = np.concatenate([self.addresses, addresses])
-        self.room -= len(addresses)
-        self._layout = None
+    def read_further(self, stuck: HostArray, pace: Pace) -> None:
+        """Lengthens the chains that have not moved. Those out of room wait for a new block."""
+        stalled, self._stuck_before = len(stuck) >= self._stuck_before, len(stuck) or math.inf
+        if not len(stuck):
+            return
+        lengths, room = self.lengths[stuck], len(self._committed) - len(self.addresses)
+        extra = np.minimum(pace.extra_steps(lengths, stalled), self.longest[stuck] - lengths)
+        fitting = int(extra.cumsum().searchsorted(room, side="right"))
+        if fitting:
+            self.lengthen(stuck[:fitting], extra[:fitting])
+        else:
+            pace.least_window = int(lengths[0] + extra[0])
+        if fitting < len(stuck):
+            self.keep(int(stuck[fitting]))
 
     def keep(self, chains: int) -> None:
-        if chains < len(self.lengths):
-            self.lengths, self._layout = self.lengths[:chains], None
+        self.lengths, self.longest = self.lengths[:chains], self.longest[:chains]
+        self._layout = None
 
     def run(self, full_length: int, corrected: bool) -> HostArray:
         """Runs the chains, and puts their winners in place after the committed centers.
@@ -120,59 +126,41 @@ class Block:
 
 def _run_block(proposal: Proposal, chain_length: int | None, pace: Pace) -> int | None:
     """Commits the centers of some chains. If the chain after them can never win, says why."""
-    chains, window = _plan_block(proposal, chain_length, pace)
+    chains, window = pace.plan(chain_length)
     if chain_length is None:
         longest = proposal.patience(proposal.missing - np.arange(chains))
     else:
         longest = np.full(chains, min(chain_length, proposal.capacity))
-    first_windows = np.minimum(window, longest)
-    needed = int(first_windows.sum())
-    capacity = min(proposal.capacity, 4 * needed + 2 * int(longest[0]), int(longest.sum()))
-    block = Block(proposal, chains, max(needed, capacity, int(longest[0])))
-    block.lengthen(np.arange(chains), first_windows)
+    windows = np.minimum(window, longest)
+    ample = min(proposal.capacity, 4 * windows.sum() + SPARE_CANDIDATES, longest.sum())
+    block = Block(proposal, longest, int(max(windows.sum(), ample)))
+    block.lengthen(np.arange(chains), windows)
+    lengths = block.lengths  # A view that outlasts `keep`.
 
     assumed = np.full(chains, UNMOVED)  # The winners that this run's distances account for.
-    corrected, stuck_before, failure = False, chains + 1, None
+    corrected, failure = False, None
     while True:
         winners = block.run(chain_length or 0, corrected)
         # A chain's result is final if the winners before it are, and are those that it assumed.
         wrong = np.flatnonzero((winners != assumed) | (winners < 0))
-        if not len(wrong):
-            settled = len(winners)
-            break
-        settled = int(wrong[0]) + int(winners[wrong[0]] >= 0)
-        hopeless = (winners == AT_ZERO) | ((winners == UNMOVED) & (block.lengths == longest))
+        settled = int(wrong[0]) + int(winners[wrong[0]] >= 0) if len(wrong) else len(winners)
         if settled == len(winners):
             break
+        hopeless = (winners == AT_ZERO) | ((winners == UNMOVED) & (block.lengths == block.longest))
         if hopeless[wrong[0]]:
             failure = int(winners[settled])
             break
 
-        # Chains after a hopeless one will be redrawn, and those out of room wait for a new block.
-        chains = int(hopeless.argmax()) + 1 if hopeless.any() else len(winners)
-        stuck = np.flatnonzero(((winners == UNMOVED) & ~hopeless)[:chains])
-        if len(stuck):
-            lengths = block.lengths[stuck]
-            extra = np.maximum(_window(proposal, len(stuck), 0, pace), lengths // 2)
-            if len(stuck) >= stuck_before:
-                extra = np.maximum(extra, 2 * lengths)
-            extra = np.minimum(extra, longest[stuck] - lengths)
-            fitting = int(extra.cumsum().searchsorted(block.room, side="right"))
-            if fitting < len(stuck):
-                chains = int(stuck[fitting])
-            if chains <= settled:
-                pace.least_window = int(lengths[0] + extra[0])
-                break
-            if fitting:
-                block.lengthen(stuck[:fitting], extra[:fitting])
-        block.keep(chains)
-        longest, stuck_before = longest[:chains], len(stuck) or chains + 1
-        # Corrections are wasted while many chains have no winner yet, unless they cost nothing.
-        cheap = len(block.addresses) * chains * proposal.pair_work < proposal.backend.round_work
-        corrected = corrected or cheap or 16 * len(stuck) <= chains
-        assumed = np.maximum(winners[:chains], UNMOVED) if corrected else assumed[:chains]
+        if hopeless.any():  # The chains after a hopeless one will be redrawn.
+            block.keep(int(hopeless.argmax()) + 1)
+        stuck = np.flatnonzero(((winners == UNMOVED) & ~hopeless)[: len(block)])
+        block.read_further(stuck, pace)
+        if len(block) <= settled:
+            break
+        corrected = corrected or pace.wants_correction(len(block.addresses), len(block), len(stuck))
+        assumed = (np.maximum(winners, UNMOVED) if corrected else assumed)[: len(block)]
 
-    _learn(pace, block.lengths, window, settled)
+    pace.learn(lengths, window, settled)
     proposal.advance(settled)
     return failure
 
@@ -183,7 +171,7 @@ def _run_in_pieces(proposal: Proposal, chain_length: int) -> int | None:
     state, winner = last_step + chain_length - 1, AT_ZERO
     for stop in range(state, last_step, 1 - proposal.capacity):
         addresses = np.append(np.arange(max(last_step, stop + 1 - proposal.capacity), stop), state)
-        block = Block(proposal, 1, len(addresses))
+        block = Block(proposal, np.array([len(addresses)]), len(addresses))
         block.add(addresses)
         block.lengths[0] = len(addresses)
         winner = int(block.run(len(addresses), corrected=False)[0])
@@ -192,51 +180,3 @@ def _run_in_pieces(proposal: Proposal, chain_length: int) -> int | None:
         return AT_ZERO
     proposal.advance(1)
     return None
-
-
-def _window(proposal: Proposal, chains: int, rivals: int, pace: Pace) -> int:
-    """Long enough for every chain if that costs less than a round, or else for about half."""
-    backend = proposal.backend
-    centers = proposal.done - proposal.covered + rivals
-    affordable = backend.round_work / (chains * (centers * proposal.pair_work + backend.draw_work))
-    return math.ceil(min(max(affordable, 0.6 * pace.wait), (math.log(chains) + 3) * pace.wait))
-
-
-def _plan_block(proposal: Proposal, chain_length: int | None, pace: Pace) -> tuple[int, int]:
-    """How many chains to run next, and their first window."""
-    bounded = proposal.covered > 0
-    steps = 2 * pace.wait if bounded or chain_length is None else chain_length
-    # Larger blocks take fewer rounds, but corrections grow with the square of their size.
-    balanced = int(math.sqrt(5 * proposal.backend.round_work / (steps * proposal.pair_work)))
-    chains = max(1, min(proposal.missing, pace.most_chains, max(balanced, proposal.done // 16)))
-    if bounded or chain_length is None:
-        window = max(_window(proposal, chains, chains, pace), pace.least_window)
-        window = min(window, chain_length or window)
-        depth = min(max(STEPS_AHEAD, int(12 * pace.wait), window), chain_length or 1 << 31)
-        held = max(window, 3 * min(int(pace.wait), window))
-    else:
-        window = depth = held = chain_length
-    chains = max(
-        1, min(chains, proposal.capacity // (depth if proposal.rows.summary.distant else held))
-    )
-    pace.least_window = 1
-
-    def addresses(count: int) -> HostArray:
-        numbers = proposal.done + np.arange(min(count, proposal.capacity // depth + 1))
-        return ((numbers[:, None] << STEP_BITS) + np.arange(min(depth, proposal.capacity))).ravel()
-
-    ends = (
-        (proposal.done + np.array([0, chains - 1]) << STEP_BITS)
-        + min(window, proposal.capacity)
-        - 1
-    )
-    ahead = min(proposal.missing, max(chains, 256, 8 * (proposal.done - proposal.covered)))
-    proposal.read_ahead(CHAINS, ends, lambda: addresses(ahead))
-    return chains, window
-
-
-def _learn(pace: Pace, lengths: HostArray, window: int, settled: int) -> None:
-    """Waits are geometric, so the share of chains that outgrew their window gives the mean."""
-    outgrown = (np.count_nonzero(lengths > window) + 0.5) / (len(lengths) + 1)
-    pace.wait = max(1.0, min(window / -math.log(outgrown), float(lengths.mean())))
-    pace.most_chains = max(1, 3 * settled)

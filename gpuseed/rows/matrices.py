@@ -149,7 +149,7 @@ def _frame_values(frame: Any) -> HostArray:
     """Nullable or mixed columns in one dtype, where NumPy would make an object of every value."""
     dtypes = {getattr(dtype, "numpy_dtype", dtype) for dtype in frame.dtypes}
     if not dtypes or not all(isinstance(t, np.dtype) and t.kind in "biuf" for t in dtypes):
-        return frame.to_numpy()
+        return frame.to_numpy(object, na_value=np.nan)
     common = np.result_type(*dtypes)
     if any(not isinstance(t, np.dtype) for t in frame.dtypes) and frame.isna().any(axis=None):
         return frame.to_numpy(np.promote_types(common, np.float32), na_value=np.nan)

@@ -31,7 +31,7 @@ def offer(
     distances: HostArray,
     labels: HostArray | None,
 ) -> None:
-    """Row i[p] takes the center numbers[p] if it is nearer, or as near and lower. Rows may repeat."""
+    """Row i[p] takes center numbers[p] if it is nearer, or as near and lower. Rows may repeat."""
     if labels is not None:
         labels[i[measured < distances[i]]] = np.iinfo(np.int64).max
     np.minimum.at(distances, i, np.fmin(measured, np.inf))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,6 +15,10 @@ from .threads import Threads
 # threads spend their time handing over the interpreter lock.
 CACHED_BYTES = 1 << 22
 FEW_COLUMNS = 6  # Up to here, a call per column beats NumPy's loop per row.
+
+# glibc unmaps a freed block unless it has freed a larger one before, and faulting the pages in
+# again costs a quarter of some calls. This block is never touched.
+np.empty(16 << 20, np.uint8)
 
 
 def squared_lengths(rows: HostArray, out: HostArray | None = None) -> HostArray:
@@ -50,18 +53,10 @@ def unit_scales(rows: HostArray) -> HostArray:
     return scales
 
 
-@functools.cache
-def _keep_temporaries_mapped() -> None:
-    """glibc unmaps a freed block unless it has freed a larger one before, and faulting the pages
-    in again costs a quarter of some calls. This block is never touched."""
-    np.empty(16 << 20, np.uint8)
-
-
 class CpuMemory(Backend):
     def __init__(self, real: np.dtype[Any]) -> None:
         super().__init__(real)
         self.threads = Threads()
-        _keep_temporaries_mapped()
 
     def active(self) -> Any:
         return self.threads.active()

@@ -1,0 +1,42 @@
+"""Seeds real SIFT descriptors, on the GPU if there is one, and prints time and cost."""
+
+from __future__ import annotations
+
+import gpuseed
+from benchmarks import datasets, peers
+from benchmarks.ours import OURS
+from benchmarks.timing import best_of, duration
+
+ROWS, K = 200_000, 1024
+
+
+def main() -> None:
+    print(f"Extracting {ROWS:,} SIFT descriptors from photographs...", flush=True)
+    host = X = datasets.sift(ROWS)
+    try:
+        gpuseed.afkmc2(host[:2], 1, device="cuda")
+    except RuntimeError as error:
+        print(f"Running on the CPU. {error}")
+    else:
+        import cupy
+
+        X = cupy.asarray(host)
+        print(f"Running on {cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}.")
+
+    def show(name: str, result: peers.Result) -> None:
+        cost = peers.cost(host, result.centers) / ROWS
+        print(f"{name:<38}{duration(result.seconds):>9}{cost:>15,.0f}", flush=True)
+
+    print(f"\n{f'k = {K:,}':<38}{'time':>9}{'cost per row':>15}")
+    for task, name in {
+        "afkmc2": "gpuseed.afkmc2",
+        "kmeanspp": "gpuseed.kmeanspp(n_local_trials=1)",
+        "greedy": "gpuseed.kmeanspp (greedy)",
+    }.items():
+        OURS[task](X, K)  # Compiles, on a GPU.
+        show(name, best_of(lambda task=task: OURS[task](X, K)))
+    show("k-means++ as a NumPy loop, on the CPU", peers.numpy_kmeanspp(host, K))
+
+
+if __name__ == "__main__":
+    main()
