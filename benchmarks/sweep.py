@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -185,6 +186,8 @@ def main() -> None:
     parser.add_argument("--most-rows", type=int, default=10**9, help="leave out larger shapes")
     parser.add_argument("--budget", type=float, default=10, help="seconds for one run of a peer")
     options = parser.parse_args()
+    # The first k pixels, which Lloyd starts from, hold duplicates.
+    warnings.filterwarnings("ignore", "Number of distinct clusters")
     describe_machine()
     shapes, interface_shape = [(options.data, options.n, [options.k])], None
     if options.data:

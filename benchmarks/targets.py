@@ -153,7 +153,7 @@ def inputs(_: argparse.Namespace) -> None:
         worst = max(runs, key=lambda task: runs[task][0].seconds / runs[task][1].seconds)
         no_slower(f"{name} over float32, at worst ({worst})", goal, *runs[worst])
 
-    code = "import numpy, time; t = time.perf_counter(); import gpuseed; print(time.perf_counter() - t)"
+    code = "import numpy, time; t = time.time(); import gpuseed; print(time.time() - t)"
     seconds = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
     at_most("`import gpuseed` after NumPy", 50, 1e3 * seconds, " ms")
 

@@ -1,0 +1,28 @@
+# Each target makes its own virtual environment on first use.
+PYTHON ?= python3
+
+# The extra that suits the NVIDIA driver, if there is one.
+CUDA_EXTRA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\)\..*/,cuda\1/p')
+
+.PHONY: demo test lint benchmark
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python -m benchmarks.demo
+
+test: .venv-test/ready
+	.venv-test/bin/pytest -n auto --maxprocesses 8
+
+lint: .venv-test/ready
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+
+benchmark: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.sweep $(ARGS)
+
+.venv-demo/ready .venv-bench/ready: DRIVER_EXTRA = $(CUDA_EXTRA)
+
+.venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --editable ".[$*$(DRIVER_EXTRA)]"
+	touch $@
