@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import gpuseed
 from benchmarks import datasets, peers
-from benchmarks.ours import OURS
-from benchmarks.timing import best_of, duration
+from benchmarks.ours import time_ours
+from benchmarks.timing import duration
 
 ROWS, K = 200_000, 1024
 
@@ -33,8 +33,7 @@ def main() -> None:
         "kmeanspp": "gpuseed.kmeanspp(n_local_trials=1)",
         "greedy": "gpuseed.kmeanspp (greedy)",
     }.items():
-        OURS[task](X, K)  # Compiles, on a GPU.
-        show(name, best_of(lambda task=task: OURS[task](X, K)))
+        show(name, time_ours(task, X, K))
     show("k-means++ as a NumPy loop, on the CPU", peers.numpy_kmeanspp(host, K))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 import gpuseed
 from benchmarks.peers import Result
+from benchmarks.timing import best_of, job
 
 
 def to_numpy(array: Any) -> np.ndarray:
@@ -76,3 +77,10 @@ OURS: dict[str, Callable[..., Result]] = {
     "fit": _fit,
     "distances": _distances,
 }
+
+
+def time_ours(task: str, X: Any, k: int, **options: Any) -> Result:
+    """The best of a few runs. A slow first one, which may have compiled kernels, gets a second."""
+    run = partial(job(task, X), partial(OURS[task], **options), k)
+    first = run()
+    return first if first.seconds > 10 else min(first, best_of(run, 1.5), key=lambda r: r.seconds)

@@ -6,15 +6,13 @@ python -m benchmarks.plot [--data NAME_OR_FILE] [-o docs/seeding-time.svg]
 from __future__ import annotations
 
 import argparse
-from functools import partial
 
 import matplotlib.pyplot as plt
 
 from benchmarks import datasets, peers
-from benchmarks.ours import OURS
+from benchmarks.ours import time_ours
 from benchmarks.timing import (
     Timing,
-    best_of,
     describe_machine,
     duration,
     growth,
@@ -47,7 +45,7 @@ OUR_COLORS, PEER_COLORS = ("#0b7a3e", "#58b368"), ("#3b6fb6", "#c9772b", "#8a8a8
 
 def measure(task: str, name: str | None, X: object, k: int) -> Timing:
     if name is None:
-        result = best_of(partial(OURS[task], X, k), 3)
+        result = time_ours(task, X, k)
         return Timing("gpuseed", result.seconds, result)
     peer = next(peer for peer in peers.PEERS[task] if peer.name == name)
     return time_peer(peer, job(task, X), k, BUDGET, growth(task, peer))

@@ -21,18 +21,17 @@ import numpy as np
 
 import gpuseed
 from benchmarks import datasets, peers
-from benchmarks.ours import OURS, fit_estimator
+from benchmarks.ours import OURS, fit_estimator, time_ours
 from benchmarks.peers import Result
 from benchmarks.timing import (
     Timing,
     at_least,
     at_most,
     best_of,
-    describe_machine,
     duration,
     growth,
     job,
-    target_table,
+    run_parts,
     time_peer,
 )
 
@@ -44,10 +43,6 @@ MB = 1e6
 @functools.cache
 def sift() -> np.ndarray:
     return datasets.load("sift")
-
-
-def time_ours(task: str, X: Any, k: int, **options: Any) -> Result:
-    return best_of(lambda: job(task, X)(functools.partial(OURS[task], **options), k), 2)
 
 
 def time_named(task: str, name: str, X: np.ndarray, k: int) -> Timing:
@@ -239,23 +234,11 @@ def scaling(_: argparse.Namespace) -> None:
     at_most("The same: cost over dask-ml's, 5 seeds", 1, round(costs[0] / costs[1], 3), "x")
 
 
-PARTS = {
-    part.__name__: part for part in (seeding, worst_cases, inputs, memory, clustering, scaling)
-}
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--heavy-tails", help="a .npy or .npz file to add to the worst cases")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"unknown parts: {sorted(unknown)}")
     peers.import_faiss()
-    describe_machine()
-    for name in options.parts or PARTS:
-        target_table(name.replace("_", " ").capitalize())
-        PARTS[name](options)
+    run_parts(parser, seeding, worst_cases, inputs, memory, clustering, scaling)
 
 
 if __name__ == "__main__":

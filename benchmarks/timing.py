@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import importlib.metadata
 import os
 import platform
@@ -109,8 +110,17 @@ def table(title: str, *columns: str) -> None:
     print("|" + "---|" * len(columns), flush=True)
 
 
-def target_table(title: str) -> None:
-    table(title, "What", "Target", "Measured", "Met", "From")
+def run_parts(parser: argparse.ArgumentParser, *parts: Callable[[Any], None]) -> None:
+    """Runs the parts that the command line names, each under a table of targets."""
+    named = {part.__name__: part for part in parts}
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(named)}; default: all")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(named):
+        parser.error(f"unknown parts: {sorted(unknown)}")
+    describe_machine()
+    for name in options.parts or named:
+        table(name.replace("_", " ").capitalize(), "What", "Target", "Measured", "Met", "From")
+        named[name](options)
 
 
 def at_least(what: str, goal: float, value: float, unit: str, source: str = "") -> None:

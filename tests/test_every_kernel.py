@@ -1,0 +1,61 @@
+"""Launches every kernel on small, ragged shapes. This is what compute-sanitizer is run on."""
+
+import numpy as np
+import pytest
+
+import gpuseed
+from gpuseed.backends.cuda import CudaBackend, clusters, kernels
+from gpuseed.backends.cuda.devices import hardware
+from tests.devices import to_gpu, to_host
+from tests.tuning import set_backends, use_tensor_cores
+
+
+def exact_results(X, weights):
+    """On small integers, these have the same rows and labels on every device."""
+    seeded = {"random_state": 0, "sample_weight": weights}
+    return [
+        gpuseed.afkmc2(X, 70, **seeded),
+        gpuseed.kmeanspp(X, 70, n_local_trials=1, **seeded),
+        *gpuseed.assign(X, X[:133]),
+        gpuseed.squared_distances(X, X[:67]),
+    ]
+
+
+def inertias(X, weights):
+    return [
+        gpuseed.kmeans(X, 65, max_iter=4, tol=0, sample_weight=weights, random_state=0).inertia,
+        gpuseed.kmeans(X, 2, max_iter=2, metric="cosine", random_state=0).inertia,
+    ]
+
+
+def test_every_kernel_agrees_with_the_cpu(monkeypatch):
+    import cupy
+
+    launched, load = set(), CudaBackend.kernel
+
+    def noting(backend, name, *arguments, **options):
+        launched.add(name)
+        return load(backend, name, *arguments, **options)
+
+    monkeypatch.setattr(CudaBackend, "kernel", noting)
+    monkeypatch.setattr(clusters, "MOVES_PER_BLOCK", 64)
+    set_backends(monkeypatch, skipping_work=0)
+    rng = np.random.default_rng(0)
+    for dtype, n, d, tensor_cores in [
+        (np.float32, 4201, 20, True),
+        (np.uint8, 523, 48, False),
+        (np.float64, 301, 7, False),
+    ]:
+        use_tensor_cores(monkeypatch, tensor_cores)
+        X, weights = rng.integers(1, 30, (n, d)).astype(dtype), rng.integers(0, 4, n)
+        with cupy.cuda.using_allocator(None):  # An overrun within a pool would go unseen.
+            on_gpu = to_gpu(X)
+            results, costs = exact_results(on_gpu, weights), inertias(on_gpu, weights)
+        for got, want in zip(results, exact_results(X, weights), strict=True):
+            np.testing.assert_allclose(to_host(got), want, rtol=1e-4)
+        assert costs == pytest.approx(inertias(X, weights), rel=0.03)
+
+    unused = set(kernels.signatures()) - launched
+    if hardware(0).capability < 80:
+        unused = {name for name in unused if not name.startswith(("tensor_", "pack"))}
+    assert unused == set()
