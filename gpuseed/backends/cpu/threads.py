@@ -5,7 +5,6 @@ BLAS is held to one thread meanwhile, so that the work between products runs in 
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
 from collections import deque
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..interface import Item, Result
+from . import blas
 
 # Past this, the interpreter lock is the limit and each thread only costs scratch memory.
 MOST_THREADS = 16
@@ -23,46 +23,10 @@ MOST_THREADS = 16
 _this_thread = threading.local()
 
 
-@functools.cache
-def _blas_libraries() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
 def _usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-class _BlasHold:
-    """The limit is process-wide, so the first call in sets it and the last call out lifts it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._limits: list[int] = []
-
-    @contextmanager
-    def allowed_threads(self) -> Iterator[int]:
-        with self._lock:
-            if not self._holders:
-                self._limits = [library.num_threads for library in _blas_libraries()]
-                for library in _blas_libraries():
-                    library.set_num_threads(1)
-            self._holders += 1
-        try:
-            yield min(*self._limits, _usable_cores(), MOST_THREADS)
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    for library, limit in zip(_blas_libraries(), self._limits, strict=True):
-                        library.set_num_threads(limit)
-
-
-_blas = _BlasHold()
 
 
 @contextmanager
@@ -91,7 +55,8 @@ class Threads:
     @contextmanager
     def active(self) -> Iterator[None]:
         # Overflow and NaN are found in the results, where the row at fault can be named.
-        with _blas.allowed_threads() as self.count, np.errstate(all="ignore"):
+        with blas.held() as allowed, np.errstate(all="ignore"):
+            self.count = min(allowed, _usable_cores(), MOST_THREADS)
             try:
                 yield
             finally:
@@ -107,7 +72,7 @@ class Threads:
         if self._pool is None:
             from concurrent.futures import ThreadPoolExecutor
 
-            self._pool = ThreadPoolExecutor(self.count, "gpuseed")
+            self._pool = ThreadPoolExecutor(self.count, "gpuseed", blas.hold_this_thread)
         return self._pool.submit(_run_alone, work, item)
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
