@@ -1,4 +1,4 @@
-"""Two gloo ranks on loopback, which run whatever function the tests send them."""
+"""Gloo ranks on loopback, which run whatever function the tests send them."""
 
 import multiprocessing
 import os
@@ -8,7 +8,7 @@ import warnings
 HANG_SECONDS = 120
 
 
-def _serve(rank, store, connection):
+def _serve(rank, size, store, connection):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
     from tests.devices import prepare_cuda
 
@@ -16,7 +16,7 @@ def _serve(rank, store, connection):
     import torch.distributed as distributed
 
     warnings.simplefilter("error", RuntimeWarning)
-    distributed.init_process_group("gloo", store.as_uri(), rank=rank, world_size=2)
+    distributed.init_process_group("gloo", store.as_uri(), rank=rank, world_size=size)
     while True:
         function, arguments = connection.recv()
         try:
@@ -26,12 +26,12 @@ def _serve(rank, store, connection):
 
 
 class Ranks:
-    def __init__(self, store):
+    def __init__(self, store, size=2):
         context = multiprocessing.get_context("spawn")
-        self._connections, theirs = zip(context.Pipe(), context.Pipe(), strict=True)
+        self._connections, theirs = zip(*(context.Pipe() for _ in range(size)), strict=True)
         self._processes = [
-            context.Process(target=_serve, args=(rank, store, theirs[rank]), daemon=True)
-            for rank in range(2)
+            context.Process(target=_serve, args=(rank, size, store, theirs[rank]), daemon=True)
+            for rank in range(size)
         ]
         for process, connection in zip(self._processes, theirs, strict=True):
             process.start()

@@ -45,6 +45,12 @@ def rounds(monkeypatch):
     return seen
 
 
+def test_cluster_sums_come_back_added_up(rounds):
+    assert_same(call("kmeans", chunked(X, 20), X[:7]), call("kmeans", X, X[:7]))
+    sums = [replies for method, replies in rounds if method == "relabel" and replies[0] is not None]
+    assert {len(replies) for replies in sums} == {1}
+
+
 @for_each(FUNCTIONS)
 @pytest.mark.parametrize("scheduler", ["threads", "sync"])
 def test_uneven_and_empty_chunks(name, scheduler, on):

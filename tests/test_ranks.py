@@ -222,3 +222,17 @@ def test_a_failure_in_the_middle_raises_on_every_rank(rank, which, ranks):
     results = run(ranks, "kmeans", function=with_a_failing_pass, **{which: {"fails": True}})
     assert_all_raise(results, MemoryError, f"On rank {rank}: Unable to allocate 3 TiB")
     assert_one_answer("kmeans", run(ranks, "kmeans"), call("kmeans", X, X[:7]))
+
+
+def test_sums_and_errors_climb_a_tree_of_five_ranks(tmp_path):
+    parts = np.split(X, [40, 90, 90, 150])  # The third has no rows, but passes on the fourth's.
+    five = Ranks(tmp_path / "store", len(parts))
+    try:
+        jobs = [("kmeans", part, {"fails": rank == 3}) for rank, part in enumerate(parts)]
+        assert_all_raise(five.run(with_a_failing_pass, *jobs), MemoryError, "On rank 3")
+        results = five.run(on_rank, *(("kmeans", part, {}) for part in parts))
+    finally:
+        five.close()
+    labels = np.concatenate([result[1] for result in results])
+    for result in results:
+        assert_same((result[0], labels), call("kmeans", X, X[:7]))

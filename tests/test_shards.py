@@ -1,6 +1,7 @@
 """A list of arrays is one array, cut into row shards."""
 
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -141,3 +142,15 @@ def test_distant_shards_take_few_rounds_and_rows(name, monkeypatch):
     assert [requests[0].method for requests in rounds].count("tighten") == 1
     drawn = [len(r.arguments[0]) for requests in rounds for r in requests if r.method == "drawn"]
     assert k <= sum(drawn) < 200 * k
+
+
+def test_sums_of_many_shards_are_not_all_held():
+    rows, k = whole_numbers(3000, 400), 200
+    shards, one_sum = np.split(rows, 150), k * rows.shape[1] * 8
+    tracemalloc.start()
+    try:
+        gpuseed.kmeans(shards, k, init=rows[:k], max_iter=1, tol=0)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 30 * one_sum

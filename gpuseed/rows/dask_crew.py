@@ -29,6 +29,7 @@ OpenShard = Callable[[Any, Any, RowState | None], Shard]
 Key = tuple[Any, ...]
 
 INLINE_BYTES = 1 << 16  # A larger request for all chunks is sent once a worker, not once a chunk.
+SUMMED_AT_ONCE = 4
 
 _WRITING = {"tighten", "relabel", "usable"}  # These write to the state's arrays.
 _KEPT = {*_WRITING, "forget_labels", "measure", "totals"}
@@ -85,6 +86,19 @@ def _output(errand: _Errand, chunk: Any, before: _Served | None) -> Any:
 
 def _new_name(purpose: str) -> str:
     return f"gpuseed_{purpose}-{uuid.uuid4().hex}"
+
+
+def _add_up(graph: dict[Any, Any], keys: list[Key]) -> Key:
+    """Extends `graph` by a tree of sums, and returns its root."""
+    while len(keys) > 1:
+        name = _new_name("sum")
+        level = {
+            (name, i): (sum, keys[i : i + SUMMED_AT_ONCE])
+            for i in range(0, len(keys), SUMMED_AT_ONCE)
+        }
+        graph.update(level.items())
+        keys = list(level)
+    return keys[0]
 
 
 def with_known_shape(array: Any) -> Any:
@@ -202,10 +216,11 @@ class DaskCrew(Crew):
             if keeps:
                 graph[reply_name, member] = _reply, (name, member)
         served: list[Key] = [(name, member) for member in requests]
-        if not keeps:
-            return self._run(graph, [], served)
-        replies = self._run(graph, served, [(reply_name, member) for member in requests])
-        for member in requests:
+        fetched: list[Key] = [(reply_name, member) for member in requests] if keeps else served
+        if first.summed:
+            fetched = [_add_up(graph, fetched)]
+        replies = self._run(graph, served if keeps else [], fetched)
+        for member in requests if keeps else ():
             self._held.pop(self._states[member], None)
             self._states[member] = name, member
         return replies

@@ -30,6 +30,14 @@ class Outcome(NamedTuple):
         except Exception as error:
             return cls(error=_portable(error, prefix))
 
+    def plus(self, other: Outcome) -> Outcome:
+        """The first error, or else the sum of the values that there are."""
+        if self.error is not None or (other.error is None and other.value is None):
+            return self
+        if other.error is not None or self.value is None:
+            return other
+        return Outcome.of(lambda: self.value + other.value)
+
     def unwrap(self) -> Any:
         if self.error is not None:
             raise self.error
@@ -49,9 +57,11 @@ def _portable(error: Exception, prefix: str) -> BaseException:
 class RankCrew(Crew):
     def __init__(self, group: Any) -> None:
         self._group, self.size = group, distributed.get_world_size(group)
-        rank = distributed.get_rank(group)
-        self.leading, self._prefix = rank == 0, f"On rank {rank}: "
-        self._leader = distributed.get_global_rank(group, 0)
+        self._rank = distributed.get_rank(group)
+        self._prefix, self._leader = f"On rank {self._rank}: ", self._global(0)
+
+    def _global(self, rank: int) -> int:
+        return distributed.get_global_rank(self._group, rank)
 
     def gather(self, mine: Any) -> list[Any]:
         everyone = [None] * self.size
@@ -76,33 +86,67 @@ class RankCrew(Crew):
 
     def enlist(self, local: Rows) -> list[Summary]:
         """Takes this rank's rows, and returns every rank's summary."""
-        self._local = local
-        return self.gather(local.summary)
+        self._local, summaries = local, self.gather(local.summary)
+        self._with_rows = sum(summary.n > 0 for summary in summaries)
+        return summaries
 
-    def _receive(self, messages: list[Any] | None) -> Any:
+    def _send(self, messages: list[Any]) -> None:
+        """A scatter holds a copy for each rank, so what they have in common is broadcast."""
+        common = all(message is messages[0] for message in messages)
+        distributed.broadcast_object_list(
+            [messages[0] if common else None], self._leader, self._group
+        )
+        if not common:
+            distributed.scatter_object_list([None], messages, self._leader, self._group)
+
+    def _receive(self) -> Any:
         mine: list[Any] = [None]
-        distributed.scatter_object_list(mine, messages, self._leader, self._group)
+        distributed.broadcast_object_list(mine, self._leader, self._group)
+        if mine[0] is None:
+            distributed.scatter_object_list(mine, None, self._leader, self._group)
         return mine[0]
 
-    def _reply(self, request: Request | None) -> Any:
+    def _reply(self, request: Request) -> Any:
+        """On the first rank, returns every rank's outcome, or just their sum."""
         outcome = Outcome()
-        if request is not None:
+        if request.method and self._local.summary.n:
             outcome = Outcome.of(lambda: answer(self._local, request), self._prefix)
-        outcomes = [None] * self.size if self.leading else None
+        if request.summed:
+            return self._add_up(outcome)
+        outcomes = [None] * self.size if self._rank == 0 else None
         distributed.gather_object(outcome, outcomes, self._leader, self._group)
         return outcomes
 
+    def _add_up(self, mine: Outcome) -> Outcome:
+        """Along a binary tree. Unlike `distributed.reduce`, this carries errors too."""
+        step = 1
+        while step < self.size and not self._rank & step:
+            if self._rank + step < self.size:
+                theirs: list[Any] = [None]
+                distributed.recv_object_list(theirs, self._global(self._rank + step), self._group)
+                mine = mine.plus(theirs[0])
+            step *= 2
+        if self._rank:
+            distributed.send_object_list([mine], self._global(self._rank - step), self._group)
+        return mine
+
     def ask(self, requests: dict[int, Request]) -> list[Any]:
-        outcomes = self._reply(self._receive([requests.get(rank) for rank in range(self.size)]))
-        return [outcomes[rank].unwrap() for rank in requests]
+        first = next(iter(requests.values()))
+        # Only the ranks that have no rows are left out of a common request, and they ignore it.
+        common = len(requests) == self._with_rows and all(r is first for r in requests.values())
+        absent = first if common else Request("")
+        messages = [requests.get(rank, absent) for rank in range(self.size)]
+        self._send(messages)
+        outcomes = self._reply(messages[0])
+        return [outcomes.unwrap()] if first.summed else [outcomes[r].unwrap() for r in requests]
 
     def run(self, task: Callable[[], Result]) -> Result:
         """Runs `task` on the first rank while the others serve it. All get its result."""
-        if self.leading:
+        if self._rank == 0:
             outcome = Outcome.of(lambda: on_host(task(), self._local.backend))
-            self._receive([outcome] * self.size)
+            self._send([outcome] * self.size)
             return outcome.unwrap()
-        while not isinstance(message := self._receive(None), Outcome):
+        while not isinstance(message := self._receive(), Outcome):
             self._reply(message)
         return message.unwrap()
 

@@ -19,6 +19,9 @@ from .source import Groups, Rows, Spread, Summary
 class Request(NamedTuple):
     method: str
     arguments: tuple[Any, ...] = ()
+    # Whether only the answers' sum matters. Each is as large as the centers, so a crew adds them up
+    # on the way, in a fixed order, and returns the one total.
+    summed: bool = False
 
 
 def on_host(value: Any, backend: Backend) -> Any:
@@ -64,7 +67,11 @@ class LocalCrew(Crew):
 
         def work_through(queue: list[int]) -> None:
             for member in queue:
-                answers[member] = answer(self.shards[member], requests[member])
+                reply = answer(self.shards[member], requests[member])
+                if requests[member].summed and member != queue[0]:
+                    answers[queue[0]] += reply
+                else:
+                    answers[member] = reply
 
         if len(queues) < 2:
             work_through(list(requests))
@@ -77,7 +84,8 @@ class LocalCrew(Crew):
                 except BaseException:
                     self.progress.cancelled = True
                     raise
-        return [answers[member] for member in requests]
+        replies = [answers[member] for member in requests if member in answers]
+        return [sum(replies)] if next(iter(requests.values())).summed else replies
 
     def output(self, name: str, members: list[int], backend: Backend) -> HostArray:
         return np.concatenate(self.ask(dict.fromkeys(members, Request("output", (name,)))))
@@ -105,8 +113,8 @@ class ShardedRows(Rows):
             crew.distant or any(part.distant for part in self._parts),
         )
 
-    def _ask_all(self, method: str, *arguments: Any) -> list[Any]:
-        request = Request(method, on_host(arguments, self.backend))
+    def _ask_all(self, method: str, *arguments: Any, summed: bool = False) -> list[Any]:
+        request = Request(method, on_host(arguments, self.backend), summed)
         return self.crew.ask(dict.fromkeys(self._members, request))
 
     def _ask_owners(self, method: str, owners: HostArray, items: HostArray) -> Any:
@@ -182,12 +190,10 @@ class ShardedRows(Rows):
         self._ask_all("forget_labels")
 
     def relabel(self, centers: Array, groups: Groups | None, anchors: Array | None) -> Array | None:
-        changes = self._ask_all("relabel", centers, groups, anchors)
-        return None if anchors is None else sum(changes)
+        return self._ask_all("relabel", centers, groups, anchors, summed=anchors is not None)[0]
 
     def sums(self, anchors: Array) -> HostArray:
-        first, *others = self._ask_all("sums", anchors)
-        return sum(others, first)
+        return self._ask_all("sums", anchors, summed=True)[0]
 
     def spread(self) -> Spread:
         means, squares = zip(*self._ask_all("spread"), strict=True)
