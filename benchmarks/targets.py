@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import os
 import subprocess
 import sys
 import tempfile
@@ -96,7 +97,7 @@ def seeding(_: argparse.Namespace) -> None:
 
 def worst_cases(options: argparse.Namespace) -> None:
     cases = {
-        "k = n = 2,000": (sift()[:2000], 2000),
+        **{f"k = n = {n:,}": (sift()[:n], n) for n in (500, 5000)},
         "pixels, 100,000 x 3, k = 1,000": (datasets.pixels(100_000), 1000),
         "500 distinct pixels in 100,000, k = 450": (np.tile(datasets.pixels(500), (200, 1)), 450),
     }
@@ -149,7 +150,10 @@ def inputs(_: argparse.Namespace) -> None:
         no_slower(f"{name} over float32, at worst ({worst})", goal, *runs[worst])
 
     code = "import numpy, time; t = time.time(); import gpuseed; print(time.time() - t)"
-    seconds = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+    with tempfile.TemporaryDirectory() as folder:  # An installed package has its bytecode.
+        cached = {**os.environ, "PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", code]
+        seconds = min(float(subprocess.check_output(command, env=cached)) for _ in range(5))
     at_most("`import gpuseed` after NumPy", 50, 1e3 * seconds, " ms")
 
 

@@ -48,7 +48,8 @@ class Seeding:
 
     def patience(self):
         (n, d), missing = self.X.shape, self.k - len(self.indices)
-        return self.fixed_patience or max(256, min(n // missing, 2**23 // (d + 8)))
+        least = 32 if len(self.indices) >= max(128, n // 4) else 256
+        return self.fixed_patience or max(least, min(n // missing, 2**23 // (d + 8)))
 
     def density(self, bound):
         return 0.5 * bound / (self.w @ self.bounds) + 0.5 / self.w.sum()

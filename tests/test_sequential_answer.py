@@ -112,6 +112,20 @@ def test_endless_chains_with_little_patience(on, block_size, monkeypatch):
     assert passes > 1
 
 
+@pytest.mark.parametrize(
+    ("reference", "seeder"),
+    [
+        (functools.partial(references.afkmc2, m=None), gpuseed.afkmc2),
+        (references.rejection, functools.partial(gpuseed.kmeanspp, n_local_trials=1)),
+    ],
+)
+def test_k_near_n_where_patience_is_short(on, reference, seeder):
+    X, k = DATA["spread"][:220], 215
+    want = reference(references.Seeding(X, k, SEED))
+    assert want != reference(references.Seeding(X, k, SEED, patience=256))
+    assert indices(seeder, on, X, k) == want
+
+
 @functools.cache
 def greedy_case(n, weighted, trials, outlier):
     generator = np.random.default_rng(2)

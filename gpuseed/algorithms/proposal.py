@@ -28,6 +28,7 @@ from ..rows.source import Rows
 FIRST, CHAINS, REJECTION, SAMPLE, TRIALS = range(5)
 
 LEAST_PATIENCE = 256
+CROWD, CROWDED_PATIENCE = 128, 32
 PATIENCE_VALUES = 1 << 23  # A chain's longest window must fit in memory.
 
 
@@ -96,8 +97,11 @@ class Proposal:
 
     def patience(self, missing: HostArray) -> HostArray:
         """How many failed draws in a row cost as much as their share of a pass."""
-        most = PATIENCE_VALUES // (self.rows.d + 8)
-        return np.maximum(LEAST_PATIENCE, np.minimum(self.rows.summary.n // missing, most))
+        n, most = self.rows.summary.n, PATIENCE_VALUES // (self.rows.d + 8)
+        # Once many rows are centers, most draws are wasted, and passes cost no more than draws do.
+        crowded = len(self.centers) - missing >= max(CROWD, n // 4)
+        least = np.where(crowded, min(CROWDED_PATIENCE, LEAST_PATIENCE), LEAST_PATIENCE)
+        return np.maximum(least, np.minimum(n // missing, most))
 
     def uncovered(self) -> Points:
         """The centers that the bounds do not account for."""
