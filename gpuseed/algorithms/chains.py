@@ -51,6 +51,7 @@ class Block:
         self._centers = proposal.uncovered()
         self._layout: tuple[Array, Array, Array] | None = None
         self._stuck_before = math.inf
+        self._memo: list[Array] = []
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -111,9 +112,8 @@ class Block:
         target = slice(proposal.done, proposal.done + chains)
         distances = self._committed[:used]
         if corrected:
-            distances = backend.copy(distances)
             winners = Points(proposal.centers[target][:-1], self._rows.anchors)
-            backend.nearest(self._rows, winners, distances, limits=limits)
+            distances = backend.nearest_again(self._rows, winners, distances, limits, self._memo)
         # A chain without a winner stands in as a committed center, which changes no D².
         results = backend.run_chains(
             *(self._candidates, distances, order, offsets, full_length, proposal.density()),

@@ -233,6 +233,18 @@ class Backend(ABC):
         With int32 `limits` and no labels, row i sees only centers[:limits[i]].
         """
 
+    def nearest_again(
+        self, rows: Points, centers: Points, start: Array, limits: Array, memo: list[Array]
+    ) -> Array:
+        """A copy of `start`, lowered as by `nearest`.
+
+        Between calls with one `memo`, which the backend may fill, rows are appended, a few centers
+        change, and the last ones may go. Rows whose limit has changed get an arbitrary result.
+        """
+        distances = self.copy(start)
+        self.nearest(rows, centers, distances, limits=limits)
+        return distances
+
     @abstractmethod
     def clear_of(self, rows: Points, centers: Points, radii: Array) -> HostArray:
         """Whether each row has no center at a distance below its radius."""

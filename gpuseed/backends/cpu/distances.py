@@ -107,6 +107,32 @@ class CpuDistances(CpuMemory):
 
         self.threads.each(lower_share, self._shares(len(rows), *centers.values.shape))
 
+    def nearest_again(
+        self, rows: Points, centers: Points, start: Array, limits: Array, memo: list[Array]
+    ) -> Array:
+        if len(rows) * centers.values.size < self.round_work / 2:
+            return super().nearest_again(rows, centers, start, limits, memo)
+        distances, labels = start.copy(), np.full(len(rows), -1)
+        stale = np.ones(len(rows), bool)
+        if memo:
+            old_centers, old_distances, old_labels = memo
+            differs = np.zeros(len(old_centers) + 1, bool)  # The last stands for the label -1.
+            differs[: len(centers)] = (old_centers[: len(centers)] != centers.values).any(axis=1)
+            changed, count = differs.nonzero()[0], len(old_labels)
+            stale[:count] = differs[np.minimum(old_labels, len(centers))]
+            distances[:count], labels[:count] = old_distances, old_labels
+            places, news = np.full(len(rows), -1), Points(centers.values[changed], centers.anchors)
+            reach = changed.searchsorted(limits).astype(np.int32)
+            self.nearest(rows, news, distances, places, limits=reach)
+            labels[places >= 0] = changed[places[places >= 0]]
+        redo = stale.nonzero()[0]
+        some = Points(self.take(rows.values, redo), centers.anchors) if memo else rows
+        lowest, owners = start[redo], np.full(len(redo), -1)
+        self.nearest(some, centers, lowest, owners, limits=limits[redo])
+        distances[redo], labels[redo] = lowest, owners
+        memo[:] = centers.values.copy(), distances, labels
+        return distances
+
     def _lower(
         self,
         tile: Tile,
