@@ -229,13 +229,18 @@ def scaling(_: argparse.Namespace) -> None:
         at_most(f"{what}: rounds", 20, len(rounds), "")
         at_most(f"{what}: rows moved, per center", 200, moved / k, "")
 
-        seeds = range(5)
-        ours = [OURS["afkmc2"](rows, 256, seed) for seed in seeds]
+        seeds = range(2)  # A run of dask-ml takes minutes.
+        runs = {
+            task: [OURS[task](rows, 256, seed) for seed in seeds] for task in ("afkmc2", "greedy")
+        }
         theirs = [peers.PEERS["dask"][0].run(rows, 256, seed) for seed in seeds]
-    best, peer = (min(runs, key=lambda run: run.seconds) for runs in (ours, theirs))
-    faster("The same, k = 256", 20, best, Timing("dask-ml", peer.seconds, peer))
-    costs = [np.mean([peers.cost(X, run.centers) for run in runs]) for runs in (ours, theirs)]
-    at_most("The same: cost over dask-ml's, 5 seeds", 1, round(costs[0] / costs[1], 3), "x")
+    peer = Timing("dask-ml", min(run.seconds for run in theirs), theirs[0])
+    their_cost = sum(peers.cost(X, run.centers) for run in theirs)
+    for task, ours in runs.items():
+        best = min(ours, key=lambda run: run.seconds)
+        faster(f"{task} on two Dask workers, k = 256", 20, best, peer)
+        excess = sum(peers.cost(X, run.centers) for run in ours) / their_cost - 1
+        at_most("The same: cost above dask-ml's", 0, round(100 * excess, 1), "%")
 
 
 def main() -> None:

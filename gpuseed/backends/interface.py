@@ -230,7 +230,7 @@ class Backend(ABC):
         """Lowers each row's distance, and changes its label, if a center is nearer.
 
         Ties go to the lowest label. With labels, a distance becomes 0 only for an equal row.
-        With int32 `limits` and no labels, row i sees only centers[:limits[i]].
+        With int32 `limits`, and on a GPU no labels, row i sees only centers[:limits[i]].
         """
 
     def nearest_again(
