@@ -159,6 +159,16 @@ def _torch_assign(X: Any, centers: Any) -> Result:
     return _timed(X, lambda: (None, _torch_labels(X, centers)))
 
 
+def _torch_distances(X: Any, centers: Any) -> Result:
+    X, centers = _operands(_widened(_tensor(X)), centers)
+
+    def measure() -> tuple[None, None]:
+        _distances(X, _squared_norms(X), centers, _squared_norms(centers))
+        return None, None
+
+    return _timed(X, measure)
+
+
 def _torch_lloyd(X: Any, centers: Any, iterations: int) -> Result:
     X, start = _operands(X, centers)
 
@@ -256,6 +266,7 @@ PEERS: dict[str, tuple[Peer, ...]] = {
         Peer("cuML", "cuml", _cuml_lloyd),
         Peer("flash-kmeans", "flash_kmeans", _flash_lloyd, _TF32),
     ),
+    "distances": (Peer("torch loop", "torch", _torch_distances),),
     # cuML cannot seed without iterating, so its seeders are compared as part of a whole fit.
     "fit": (
         Peer("cuML (k-means||)", "cuml", partial(_cuml_fit, init="scalable-k-means++")),

@@ -15,6 +15,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,8 @@ def falls_short(task: str, d: int, k: int, ours: float, peer: float) -> bool:
 
 
 def comparison(task: str, X: np.ndarray, k: int, ours: Result, peer: Timing) -> list[str]:
+    if peer.seconds == np.inf:
+        return [duration(ours.seconds), peer.name, "", "", "", ""]
     short = falls_short(task, X.shape[1], k, ours.seconds, peer.seconds)
     return [
         *(duration(ours.seconds), peer.name, str(peer), f"{figure(peer.seconds / ours.seconds)}x"),
@@ -95,8 +98,7 @@ def placed(X: np.ndarray, device: str) -> Any:
 
 
 def time_peers(task: str, X: Any, k: int, options: argparse.Namespace) -> Timing:
-    registry = peers.PEERS if options.device == "cpu" else gpu_peers.PEERS
-    rivals = peers.installed(task, registry) if task in registry else []
+    rivals = (peers if options.device == "cpu" else gpu_peers).installed(task)
     return fastest_peer(task, rivals, job(task, X, ITERATIONS), k, options.budget)
 
 
@@ -112,7 +114,7 @@ def sweep_shapes(
                 if affordable(task, n, d, k, options.device):
                     run = job(task, X, ITERATIONS)
                     run(OURS[task], min(k, 8))  # Compiles, on a GPU.
-                    ours = best_of(lambda: run(OURS[task], k))  # noqa: B023
+                    ours = best_of(partial(run, OURS[task], k))
                     cells = comparison(task, host, k, ours, time_peers(task, X, k, options))
                     row(Path(name).name, f"{n:,} x {d:,}", f"{k:,}", task, *cells)
 

@@ -7,16 +7,19 @@ import importlib.metadata
 import os
 import platform
 import re
+import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.peers import Peer, Result
+from benchmarks.peers import Peer, Result, timed
 
 Job = Callable[[Callable[..., Result], int], Result]  # Runs one library's function at some k.
 LLOYD_ITERATIONS = 20
+MOST_UNTIMED_SECONDS = 80  # qkmeans also computes its cost, which takes far longer than seeding.
 
 
 class Timing(NamedTuple):
@@ -43,8 +46,8 @@ def job(task: str, X: Any, iterations: int = LLOYD_ITERATIONS) -> Job:
 
 def best_of(run: Callable[[], Result], seconds: float = 1.0, most: int = 15) -> Result:
     """The fastest of as many runs as start within `seconds`."""
-    results = [run()]
-    while len(results) < most and sum(result.seconds for result in results) < seconds:
+    deadline, results = time.monotonic() + seconds, [run()]
+    while len(results) < most and time.monotonic() < deadline:
         results.append(run())
     return min(results, key=lambda result: result.seconds)
 
@@ -58,18 +61,21 @@ def time_peer(peer: Peer, run: Job, k: int, budget: float, power: int = 1) -> Ti
     rungs = [k >> shift for shift in (10, 8, 6, 4, 2, 0) if k >> shift >= min(k, 4)]
     run(peer.run, rungs[0])  # Starts the library's threads.
     done: list[tuple[int, float]] = []
+    waited = 0.0
 
     def predicted(at: int) -> float:
         (small, early), (large, late) = done[-2:]
-        return late + max(late - early, 0) * (at**power - large**power) / (
-            large**power - small**power
-        )
+        slope = max(late - early, 0) / (large**power - small**power)
+        return late + slope * (at**power - large**power)
 
     for rung in rungs:
-        if len(done) > 1 and predicted(rung) > budget:
+        if len(done) > 1 and (predicted(rung) > budget or 4 * waited > MOST_UNTIMED_SECONDS):
             return Timing(peer.name, predicted(k), None)
-        result = best_of(lambda rung=rung: run(peer.run, rung), 0.5 if rung == k else 0.02)
+        seconds, result = timed(
+            partial(best_of, partial(run, peer.run, rung), 0.5 if rung == k else 0.02)
+        )
         done.append((rung, result.seconds))
+        waited = seconds - result.seconds
     return Timing(peer.name, result.seconds, result)
 
 

@@ -24,9 +24,10 @@ from .rows.matrices import (
     is_a,
     precision_for,
 )
-from .rows.shard import RowState, Shard
+from .rows.shard import Shard
 from .rows.sharded import LocalCrew, ShardedRows
 from .rows.source import Rows
+from .rows.state import RowState
 
 Device = tuple[str | None, int | None]
 

@@ -58,7 +58,14 @@ def afkmc2(
         the int64 indices of the centers after the initial ones.
     """
     return _seed(
-        *("afkmc2", chain_length, X, k, random_state, return_indices, initial_centers, group),
+        "afkmc2",
+        chain_length,
+        X,
+        k,
+        random_state=random_state,
+        return_indices=return_indices,
+        initial_centers=initial_centers,
+        group=group,
         weights=sample_weight,
         metric=metric,
         device=device,
@@ -87,7 +94,14 @@ def kmeanspp(
     scikit-learn's seeding. The other arguments and the result are those of `afkmc2`.
     """
     return _seed(
-        *("kmeanspp", n_local_trials, X, k, random_state, return_indices, initial_centers, group),
+        "kmeanspp",
+        n_local_trials,
+        X,
+        k,
+        random_state=random_state,
+        return_indices=return_indices,
+        initial_centers=initial_centers,
+        group=group,
         weights=sample_weight,
         metric=metric,
         device=device,
@@ -114,7 +128,12 @@ def kmc2(
     if not afkmc2 and chain_length is None:
         chain_length = KMC2_CHAIN_LENGTH
     return _seed(
-        *("afkmc2" if afkmc2 else "kmc2", chain_length, X, k, random_state, return_indices),
+        "afkmc2" if afkmc2 else "kmc2",
+        chain_length,
+        X,
+        k,
+        random_state=random_state,
+        return_indices=return_indices,
         weights=weights,
         weights_name="weights",
         device=device,
@@ -136,6 +155,7 @@ def _seed(
     option: Any,
     X: Any,
     k: Any,
+    *,
     random_state: Any,
     return_indices: bool,
     initial_centers: Any = None,

@@ -45,11 +45,6 @@ def empty_candidates(backend: Backend, count: int, d: int) -> Candidates:
     )
 
 
-def take_candidates(backend: Backend, candidates: Candidates, places: HostArray) -> Candidates:
-    on_backend = backend.upload(places)
-    return Candidates(*(backend.take(array, on_backend) for array in candidates))
-
-
 class Proposal:
     def __init__(self, rows: Rows, k: int, key: int, progress: Progress) -> None:
         self.rows, self.backend, self.key, self.progress = rows, rows.backend, key, progress

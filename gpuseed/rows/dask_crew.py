@@ -21,9 +21,10 @@ from ..backends.cpu.threads import single_threaded
 from ..backends.interface import Backend
 from ..progress import Progress
 from .matrices import as_matrix, as_weights, check_weights_shape, is_a
-from .shard import RowState, Shard
+from .shard import Shard
 from .sharded import Crew, Request, answer
 from .source import Summary
+from .state import RowState
 
 OpenShard = Callable[[Any, Any, RowState | None], Shard]
 Key = tuple[Any, ...]

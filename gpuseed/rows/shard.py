@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,38 +12,10 @@ from ..progress import Progress
 from .labelling import GroupedCenters, relabel_block
 from .matrices import DeviceMatrix, HostMatrix, Matrix
 from .source import Groups, Rows, Spread, Summary
+from .state import RowState
 
 SLAB_BYTES = 32 << 20
 LARGEST_CHUNK_BYTES = 128 << 20
-
-
-@dataclass
-class RowState:
-    """All that a shard remembers between requests. The arrays are on its backend."""
-
-    weights: Array | None = None
-    weight_table: Any = None
-    bounds: Array | None = None
-    potential_table: Any = None
-    labels: Array | None = None
-    group_bounds: dict[int, Array] = field(default_factory=dict)  # By the block's first row.
-    matrix: Array | None = None
-
-    def copy(self, backend: Backend, arrays: bool) -> RowState:
-        """A state that can change while this one stays as it is; with `arrays`, in place too."""
-        if not arrays:
-            return replace(self)
-        return replace(
-            self,
-            bounds=None if self.bounds is None else backend.copy(self.bounds),
-            labels=None if self.labels is None else backend.copy(self.labels),
-            group_bounds={row: backend.copy(block) for row, block in self.group_bounds.items()},
-        )
-
-    def __sizeof__(self) -> int:
-        """Tells Dask what moving this to another worker would cost."""
-        arrays = self.weights, self.bounds, self.labels, self.matrix, *self.group_bounds.values()
-        return sum(array.nbytes for array in arrays if array is not None)
 
 
 class Shard(Rows):
@@ -232,7 +203,8 @@ class Shard(Rows):
         everyone = Points(backend.upload(centers))
         anchors = None if anchors is None else backend.upload(anchors)
         distances, first_time = self._new_bounds(), state.labels is None
-        labels = state.labels = backend.zeros(self.n, np.int64) if first_time else state.labels
+        labels: Array = backend.zeros(self.n, np.int64) if first_time else state.labels
+        state.labels = labels
         grouped = None
         if groups is not None and not first_time:
             needed = self.n * len(groups.drifts) * backend.real.itemsize
@@ -240,7 +212,7 @@ class Shard(Rows):
                 grouped = GroupedCenters(backend, everyone, groups, state.group_bounds)
 
         def work(span: slice, block: Stored) -> Callable[[Array], None] | None:
-            rows, mine = Points(backend.load(block), everyone.anchors), labels[span]  # type: ignore[index]
+            rows, mine = Points(backend.load(block), everyone.anchors), labels[span]
             previous = None if first_time or anchors is None else backend.copy(mine)
             relabel_block(backend, rows, everyone, distances[span], mine, grouped, span.start)
             if anchors is None:

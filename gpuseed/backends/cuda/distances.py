@@ -60,10 +60,8 @@ class CudaDistances(CudaMemory):
             m, k, self.real.itemsize, self.hardware, selection is not None
         )
         self._pace(rows, centers)
-        self.kernel(name, tiling.variant)(
-            *((tiling.blocks,), THREADS),
-            *(rows.values, m, selection, centers.values, k, d, tiling.most_splits, *ending),
-        )
+        operands = rows.values, m, selection, centers.values, k, d, tiling.most_splits
+        self.kernel(name, tiling.variant)((tiling.blocks,), THREADS, *operands, *ending)
 
     def tensor_tile(
         self,
@@ -79,19 +77,9 @@ class CudaDistances(CudaMemory):
         packed_rows, packed_centers = self._packed(rows), self._packed(centers)
         padded_d = packed_rows[0].shape[1]
         self._pace(rows, centers)
-        self.kernel(name, shared_bytes=tiles.TENSOR_SHARED_BYTES)(
-            *((tiling.blocks,), THREADS),
-            *(
-                *packed_rows,
-                m,
-                selection,
-                *packed_centers,
-                k,
-                padded_d,
-                tiling.most_splits,
-                *ending,
-            ),
-        )
+        operands = *packed_rows, m, selection, *packed_centers, k, padded_d, tiling.most_splits
+        kernel = self.kernel(name, shared_bytes=tiles.TENSOR_SHARED_BYTES)
+        kernel((tiling.blocks,), THREADS, *operands, *ending)
 
     def nearest(
         self,
@@ -133,13 +121,8 @@ class CudaDistances(CudaMemory):
         size = tiling.most_shares(m)
         slots = self.empty(size), self.empty(size, np.int32)
         self.direct_tile("tile_nearest", rows, selection, centers, *slots, tiling=tiling)
-        self.launch(
-            "settle",
-            m,
-            *(rows.values, m, selection, centers.values, first_label, d),
-            *(tiling.side, tiling.blocks, tiling.most_splits, 1),
-            *(*slots, None, distances, labels, None),
-        )
+        operands = rows.values, m, selection, centers.values, first_label, d
+        self.launch("settle", m, *operands, *tiling.grid, 1, *slots, None, distances, labels, None)
 
     def _filter(
         self,
@@ -157,13 +140,9 @@ class CudaDistances(CudaMemory):
         slots = self.empty(size), self.empty(size, np.int32), self.empty(size)
         close_calls = self.new_selection(m)
         self.tensor_tile("tensor_nearest", rows, selection, centers, *slots, tiling=tiling)
-        self.launch(
-            "settle",
-            m,
-            *(rows.values, m, selection, centers.values, first_label, d),
-            *(tiling.side, tiling.blocks, tiling.most_splits, tiles.TENSOR_SHARERS),
-            *(*slots, distances, labels, close_calls),
-        )
+        operands = rows.values, m, selection, centers.values, first_label, d
+        layout = *tiling.grid, tiles.TENSOR_SHARERS
+        self.launch("settle", m, *operands, *layout, *slots, distances, labels, close_calls)
         return close_calls
 
     def clear_of(self, rows: Points, centers: Points, radii: Array) -> HostArray:

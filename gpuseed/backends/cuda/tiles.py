@@ -28,6 +28,11 @@ class Tiling(NamedTuple):
     most_splits: int
     variant: str = ""
 
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """What a later kernel needs to find this one's slots."""
+        return self.side, self.blocks, self.most_splits
+
     def most_shares(self, m: int) -> int:
         """A bound on the splits times the selected rows."""
         return min(self.blocks * self.side, self.most_splits * m)
