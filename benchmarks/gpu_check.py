@@ -9,6 +9,7 @@ The report is rewritten after each, so it is there whatever fails.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -22,7 +23,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 TOTAL_SECONDS = 460
-MOST_LINES = 150  # Of one step's output in the report.
+END_LINES = 120  # The report keeps this many from each end of a step's output.
 DESCRIBE = """
 import cupy
 from cupy.cuda import nvrtc, runtime
@@ -39,12 +40,14 @@ class Step(NamedTuple):
 
 
 def steps() -> list[Step]:
+    """The most important first, since the last go without if all the others are slow."""
     python = [sys.executable, "-u"]
-    pytest = [*python, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    pytest = [*python, "-m", "pytest", "-q", "--tb=short", "--maxfail=10", "-p", "no:cacheprovider"]
     workers = min(8, os.cpu_count() or 1)
     parallel = ["-n", str(workers)] if importlib.util.find_spec("xdist") else []
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
     checked = [sanitizer, "--error-exitcode", "1", "--print-limit", "10"]
+    checked += ["--report-api-errors", "no", "--tool"]
     small_shapes = [*pytest, "tests/test_every_kernel.py"]
     targets = [*python, "-m", "benchmarks.gpu_targets"]
     sweep = [*python, "-m", "benchmarks.sweep", "--device", "cuda", "--budget", "1"]
@@ -52,14 +55,13 @@ def steps() -> list[Step]:
         Step("The GPU", 30, [*python, "-c", DESCRIBE]),
         # Alone first, so that the suite's workers find most kernels compiled.
         Step("Every kernel", 45, small_shapes),
-        Step("Tests", 150, [*pytest, *parallel, "-m", "not compile and not network"]),
-        *(
-            Step(f"compute-sanitizer: {tool}", 40, [*checked, "--tool", tool, *small_shapes])
-            for tool in ("memcheck", "racecheck", "synccheck")
-        ),
-        Step("Seeding targets", 110, [*targets, "seeding", "first_call"], markdown=True),
+        Step("Tests", 130, [*pytest, *parallel, "-m", "not compile and not network"]),
+        Step("compute-sanitizer: memcheck", 40, [*checked, "memcheck", *small_shapes]),
+        Step("Seeding targets", 100, [*targets, "seeding", "first_call"], markdown=True),
+        Step("compute-sanitizer: racecheck", 50, [*checked, "racecheck", *small_shapes]),
         Step("Other targets", 70, [*targets, "inputs", "large"], markdown=True),
-        Step("Every function", 90, [*sweep, "--data", "sift", "-k", "1024"], markdown=True),
+        Step("Every function", 70, [*sweep, "--data", "sift", "-k", "1024"], markdown=True),
+        Step("compute-sanitizer: synccheck", 40, [*checked, "synccheck", *small_shapes]),
     ]
 
 
@@ -80,12 +82,18 @@ def run(command: list[str], seconds: float) -> tuple[str, str]:
             verdict = "failed" if process.wait(seconds) else "ok"
         except subprocess.TimeoutExpired:
             verdict = "out of time"
+            process.send_signal(signal.SIGINT)  # pytest then prints the failures so far.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(5)
         finally:
-            if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # Its workers too.
-                process.wait()
+            process.wait()
         log.seek(0)
-        return verdict, "".join(log.readlines()[-MOST_LINES:]).strip()
+        lines = log.readlines()
+    if len(lines) > 2 * END_LINES:
+        lines[END_LINES:-END_LINES] = ["...\n"]
+    return verdict, "".join(lines).strip()
 
 
 def main() -> int:

@@ -51,13 +51,13 @@ SHAPES = [
 INTERFACE_SHAPE = "patches-192", 500_000, 300
 ITERATIONS = 10
 MOST_WORK = {"cpu": 1e12, "cuda": 2e14}  # Multiply-adds. Longer cells are left out.
-MOST_MATRIX_VALUES = 200_000_000
+MOST_MATRIX_VALUES = {"cpu": 2e8, "cuda": 2e9}
 COLUMNS = "gpuseed", "Fastest peer", "Its time", "Ratio", "Cost / peer's", "Short"
 
 
 def affordable(task: str, n: int, d: int, k: int, device: str) -> bool:
     if task == "distances":
-        return n * k <= MOST_MATRIX_VALUES
+        return n * k <= MOST_MATRIX_VALUES[device]
     greedy = min(n, 32 * k) * k * 20
     pairs = {"greedy": greedy, "assign": n * k, "lloyd": n * k * ITERATIONS}
     pairs["fit"] = greedy + pairs["lloyd"]

@@ -59,3 +59,12 @@ def test_another_thread_can_set_limits_after_a_call():
         pass
     with ThreadPoolExecutor(1) as other:
         assert other.submit(limited).result() == {1}
+
+
+def test_no_workers_while_another_thread_controls_blas():
+    def allowed():
+        with blas.held() as count:
+            return count * max(limits(), default=1)
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        assert other.submit(allowed).result() <= 2

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed.backends.cuda import CudaBackend, clusters, kernels
+from gpuseed.backends.cuda import CudaBackend, clusters, kernels, memory
 from gpuseed.backends.cuda.devices import hardware
 from tests.devices import to_gpu, to_host
 from tests.tuning import set_backends, use_tensor_cores
@@ -33,16 +33,20 @@ def test_every_kernel_agrees_with_the_cpu(monkeypatch):
 
     launched, load = set(), CudaBackend.kernel
 
-    def noting(backend, name, *arguments, **options):
-        launched.add(name)
-        return load(backend, name, *arguments, **options)
+    def noting(backend, name, variant="", **options):
+        launched.update([name, (name, variant)])
+        return load(backend, name, variant, **options)
 
+    # On so small a GPU, these shapes take the large tiles, and several for each block.
+    gpu = hardware(0)._replace(multiprocessors=2)
+    monkeypatch.setattr(memory, "hardware", lambda device: gpu)
     monkeypatch.setattr(CudaBackend, "kernel", noting)
     monkeypatch.setattr(clusters, "MOVES_PER_BLOCK", 64)
     set_backends(monkeypatch, skipping_work=0)
     rng = np.random.default_rng(0)
     for dtype, n, d, tensor_cores in [
         (np.float32, 4201, 20, True),
+        (np.float16, 397, 168, True),  # Wide enough for the ring of shared memory to wrap.
         (np.uint8, 523, 48, False),
         (np.float64, 301, 7, False),
     ]:
@@ -56,6 +60,10 @@ def test_every_kernel_agrees_with_the_cpu(monkeypatch):
         assert costs == pytest.approx(inertias(X, weights), rel=0.03)
 
     unused = set(kernels.signatures()) - launched
-    if hardware(0).capability < 80:
+    if gpu.capability < 80:
         unused = {name for name in unused if not name.startswith(("tensor_", "pack"))}
     assert unused == set()
+    endings = "bits", "minimum", "nearest", "store"
+    assert launched >= {
+        (f"tile_{ending}", f"MICRO={size}") for ending in endings for size in (4, 8)
+    }

@@ -18,8 +18,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpuseed
 from gpuseed import progress
+from gpuseed.backends import open_backend
 from gpuseed.backends.cpu import CpuBackend
 from gpuseed.backends.cuda import memory
+from gpuseed.backends.cuda.devices import find_place
 from gpuseed.rows.shard import Shard
 from tests.calls import FUNCTIONS, WEIGHTED, assert_same, call, for_each, host, whole_numbers
 from tests.devices import needs_emulator, to_gpu
@@ -267,6 +269,18 @@ def test_out_of_gpu_memory(name, put, no_collector, monkeypatch):
         assert counters.live_bytes == before
     assert failures >= 3
     assert_same(call(name, rows, X[:7], device="cuda"), expected)
+
+
+def test_a_large_result_for_another_library_is_not_pooled(monkeypatch):
+    monkeypatch.setattr(memory, "MOST_POOLED_BYTES", 1 << 16)
+    pool, backend = memory._own_pool(), open_backend(find_place(0), np.dtype(np.float32))
+    pool.free_all_blocks()
+    before = pool.total_bytes()
+    with backend.active():
+        backend.empty((200, 100)), backend.zeros(20_000)
+        assert pool.total_bytes() == before
+        backend.empty(10_000)
+        assert pool.total_bytes() > before
 
 
 def assert_explained(error, amount):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import torch
 import torch.distributed as distributed
 
 from ..backends.interface import Backend, Result
@@ -59,6 +60,8 @@ class RankCrew(Crew):
         self._group, self.size = group, distributed.get_world_size(group)
         self._rank = distributed.get_rank(group)
         self._prefix, self._leader = f"On rank {self._rank}: ", self._global(0)
+        # NCCL talks through the current GPU, which a backend changes to that of its rows.
+        self._gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
 
     def _global(self, rank: int) -> int:
         return distributed.get_global_rank(self._group, rank)
@@ -136,19 +139,22 @@ class RankCrew(Crew):
         common = len(requests) == self._with_rows and all(r is first for r in requests.values())
         absent = first if common else Request("")
         messages = [requests.get(rank, absent) for rank in range(self.size)]
-        self._send(messages)
-        outcomes = self._reply(messages[0])
+        with torch.cuda.device(self._gpu):
+            self._send(messages)
+            outcomes = self._reply(messages[0])
         return [outcomes.unwrap()] if first.summed else [outcomes[r].unwrap() for r in requests]
 
     def run(self, task: Callable[[], Result]) -> Result:
         """Runs `task` on the first rank while the others serve it. All get its result."""
         if self._rank == 0:
             outcome = Outcome.of(lambda: on_host(task(), self._local.backend))
-            self._send([outcome] * self.size)
-            return outcome.unwrap()
-        while not isinstance(message := self._receive(), Outcome):
-            self._reply(message)
-        return message.unwrap()
+        with torch.cuda.device(self._gpu):
+            if self._rank == 0:
+                self._send([outcome] * self.size)
+            else:
+                while not isinstance(outcome := self._receive(), Outcome):
+                    self._reply(outcome)
+        return outcome.unwrap()
 
     def output(self, name: str, members: list[int], backend: Backend) -> Any:
         return self._local.output(name)

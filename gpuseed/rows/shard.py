@@ -86,7 +86,7 @@ class Shard(Rows):
                 yield result
                 self.progress.scanned(len(blocks[turn][1].values))
 
-    def _each_block(self, work: Callable[[slice, Stored], None], height: int) -> None:
+    def _each_block(self, work: Callable[[slice, Stored], object], height: int) -> None:
         for _ in self._scan(work, height):
             pass
 
@@ -220,16 +220,16 @@ class Shard(Rows):
             block_weights = None if weights is None else weights[span]
             return backend.moves(rows.values, block_weights, previous, mine, anchors)
 
-        updates = self._scan(work, backend.block_height(len(everyone), self.d))
+        height = backend.block_height(len(everyone), self.d)
         if anchors is not None:
-            return self._added_up(updates, len(anchors))
-        for _ in updates:
-            pass
+            return self._added_up(work, height, len(anchors))
+        self._each_block(work, height)
         return None
 
-    def _added_up(self, updates: Iterator[Any], k: int) -> HostArray:
+    def _added_up(self, work: Callable[[slice, Stored], Any], height: int, k: int) -> HostArray:
         on_backend = self.backend.empty_sums(k, self.d)
-        for add_to in updates:
+        # If it had a name, the scan and its buffers would live on in an error's traceback.
+        for add_to in self._scan(work, height):
             add_to(on_backend)
         sums = self.backend.download(on_backend)
         sums[:, self.d + 1] = sums[:, self.d + 1 :].sum(axis=1)
@@ -243,7 +243,7 @@ class Shard(Rows):
             block_weights = None if weights is None else weights[span]
             return backend.moves(backend.load(block), block_weights, None, labels[span], anchors)
 
-        return self._added_up(self._scan(work, backend.block_height(1, self.d)), len(anchors))
+        return self._added_up(work, backend.block_height(1, self.d), len(anchors))
 
     def spread(self) -> Spread:
         backend = self.backend

@@ -51,7 +51,9 @@ def held() -> Iterator[int]:
                 _limits.update({library: library.num_threads for library in libraries()})
             _holders.add(token)
             _set(dict.fromkeys(_limits if len(_holders) == 1 else mine, 1))
-        yield min(_limits.values(), default=sys.maxsize)
+            # Another thread's threadpool_limits overrules ours, and BLAS then does the threading.
+            overruled = any(library.num_threads > 1 for library in _limits)
+        yield 1 if overruled else min(_limits.values(), default=sys.maxsize)
     finally:
         with _lock:
             _holders.discard(token)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from .uploads import stream_slabs
 
 THREADS, WARP = 256, 32
 KEPT_BYTES = 128 << 20  # Freeing costs more than a small call, so this much stays pooled.
+# A result outlives the call, so in the pool it would stay held after the caller has dropped it.
+MOST_POOLED_BYTES = 128 << 20
 
 
 @functools.cache
@@ -75,11 +77,22 @@ class CudaMemory(Backend):
     def spare_bytes(self) -> int:
         return self.cupy.cuda.Device(self.place.device).mem_info[0] // 2
 
+    def _allocate(
+        self, make: Callable[..., Array], shape: int | tuple[int, ...], dtype: Any
+    ) -> Array:
+        dtype, cuda = np.dtype(self.real if dtype is None else dtype), self.cupy.cuda
+        count = math.prod(shape) if isinstance(shape, tuple) else shape
+        if count * dtype.itemsize > MOST_POOLED_BYTES and not self.place.cupy_caller:
+            # If this fails, the pool frees what it can, and raises a MemoryError if it must.
+            with suppress(cuda.runtime.CUDARuntimeError), cuda.using_allocator(None):
+                return make(shape, dtype)
+        return make(shape, dtype)
+
     def empty(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
-        return self.cupy.empty(shape, self.real if dtype is None else dtype)
+        return self._allocate(self.cupy.empty, shape, dtype)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
-        return self.cupy.zeros(shape, self.real if dtype is None else dtype)
+        return self._allocate(self.cupy.zeros, shape, dtype)
 
     def fill(self, out: Array, value: float) -> None:
         self.launch("fill", out.size, out, out.size, value)
