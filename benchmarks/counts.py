@@ -10,7 +10,7 @@ from __future__ import annotations
 import argparse
 
 from benchmarks import datasets
-from benchmarks.ours import OURS
+from benchmarks.ours import SEEDERS
 from benchmarks.timing import row, table
 from tests import emulator
 
@@ -48,12 +48,11 @@ def main() -> None:
             if k <= options.most_k:
                 counters.reset()
                 before = counters.live_bytes
-                centers = OURS[task](X, k).centers
-                # The clock waits twice, and the centers are then fetched.
+                SEEDERS[task](X, k, random_state=0)
                 row(
-                    *(task, f"{k:,}", beside(counters.host_waits - 3, waits)),
+                    *(task, f"{k:,}", beside(counters.host_waits, waits)),
                     beside(counters.launches, launches),
-                    f"{(counters.bytes_to_host - centers.nbytes) / 1e3:,.0f} kB",
+                    f"{counters.bytes_to_host / 1e3:,.0f} kB",
                     f"{(counters.peak_bytes - before) / 1e6:,.0f} MB",
                 )
 

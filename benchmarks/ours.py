@@ -68,10 +68,13 @@ def fit_estimator(X: Any, k: int, seed: int = 0, max_iter: int = 300) -> Result:
     return Result(seconds, to_numpy(model.cluster_centers_), n_iter=model.n_iter_)
 
 
+SEEDERS: dict[str, Callable[..., Any]] = {
+    "afkmc2": gpuseed.afkmc2,
+    "kmeanspp": partial(gpuseed.kmeanspp, n_local_trials=1),
+    "greedy": gpuseed.kmeanspp,
+}
 OURS: dict[str, Callable[..., Result]] = {
-    "afkmc2": partial(_seed, gpuseed.afkmc2),
-    "kmeanspp": partial(_seed, partial(gpuseed.kmeanspp, n_local_trials=1)),
-    "greedy": partial(_seed, gpuseed.kmeanspp),
+    **{task: partial(_seed, seeder) for task, seeder in SEEDERS.items()},
     "assign": _assign,
     "lloyd": _lloyd,
     "fit": _fit,

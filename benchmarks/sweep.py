@@ -52,6 +52,7 @@ INTERFACE_SHAPE = "patches-192", 500_000, 300
 ITERATIONS = 10
 MOST_WORK = {"cpu": 1e12, "cuda": 2e14}  # Multiply-adds. Longer cells are left out.
 MOST_MATRIX_VALUES = {"cpu": 2e8, "cuda": 2e9}
+MOST_QKMEANS_VALUES = 4e8  # Its copies of 10M x 128 do not fit in 24 GB.
 COLUMNS = "gpuseed", "Fastest peer", "Its time", "Ratio", "Cost / peer's", "Short"
 
 
@@ -99,6 +100,8 @@ def placed(X: np.ndarray, device: str) -> Any:
 
 def time_peers(task: str, X: Any, k: int, options: argparse.Namespace) -> Timing:
     rivals = (peers if options.device == "cpu" else gpu_peers).installed(task)
+    if X.size > MOST_QKMEANS_VALUES:
+        rivals = [peer for peer in rivals if peer.module != "qkmeans"]
     return fastest_peer(task, rivals, job(task, X, ITERATIONS), k, options.budget)
 
 

@@ -22,7 +22,7 @@ import numpy as np
 
 import gpuseed
 from benchmarks import datasets, peers
-from benchmarks.ours import OURS, fit_estimator, time_ours
+from benchmarks.ours import OURS, SEEDERS, fit_estimator, time_ours
 from benchmarks.peers import Result
 from benchmarks.timing import (
     Timing,
@@ -37,7 +37,6 @@ from benchmarks.timing import (
 )
 
 BUDGET = 60  # Seconds for one run of a peer. Longer ones are extrapolated, and marked ~.
-SEEDERS = "afkmc2", "kmeanspp", "greedy"
 MB = 1e6
 
 
@@ -142,10 +141,19 @@ def inputs(_: argparse.Namespace) -> None:
     }
     for name, (make, goal) in kinds.items():
         rows, metric = make(), "cosine" if name == "cosine" else "euclidean"
-        runs = {
-            f"{task}, k = {k:,}": (time_ours(task, rows, k, metric=metric), time_ours(task, X, k))
-            for task, k in (("afkmc2", 1024), ("greedy", 256), ("assign", 256))
-        }
+        runs = {}
+        for task, k in ("afkmc2", 1024), ("greedy", 256), ("assign", 256):
+            # In turns, so that a change in the machine's speed falls on both.
+            turns = [
+                (
+                    job(task, rows)(functools.partial(OURS[task], metric=metric), k),
+                    job(task, X)(OURS[task], k),
+                )
+                for _ in range(4)
+            ]
+            runs[f"{task}, k = {k:,}"] = [
+                min(side, key=lambda run: run.seconds) for side in zip(*turns, strict=True)
+            ]
         worst = max(runs, key=lambda task: runs[task][0].seconds / runs[task][1].seconds)
         no_slower(f"{name} over float32, at worst ({worst})", goal, *runs[worst])
 

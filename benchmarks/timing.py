@@ -28,6 +28,8 @@ class Timing(NamedTuple):
     result: Result | None  # None if the time is extrapolated.
 
     def __str__(self) -> str:
+        if self.seconds == np.inf:
+            return "not timed"
         return ("" if self.result else "~") + duration(self.seconds)
 
 
@@ -56,7 +58,7 @@ def time_peer(peer: Peer, run: Job, k: int, budget: float, power: int = 1) -> Ti
     """Climbs to k by factors of 4, and extrapolates if the next run would outlast `budget`.
 
     The extrapolation is a + b·k^power through the last two runs. A peer whose trials grow with k
-    would take longer than that.
+    would take longer than that. If those runs hardly differ, the time is unknown, and infinite.
     """
     rungs = [k >> shift for shift in (10, 8, 6, 4, 2, 0) if k >> shift >= min(k, 4)]
     run(peer.run, rungs[0])  # Starts the library's threads.
@@ -70,7 +72,8 @@ def time_peer(peer: Peer, run: Job, k: int, budget: float, power: int = 1) -> Ti
 
     for rung in rungs:
         if len(done) > 1 and (predicted(rung) > budget or 4 * waited > MOST_UNTIMED_SECONDS):
-            return Timing(peer.name, predicted(k), None)
+            fixed_cost_rules = done[-1][1] < min(1.5 * done[-2][1], budget)
+            return Timing(peer.name, np.inf if fixed_cost_rules else predicted(k), None)
         seconds, result = timed(
             partial(best_of, partial(run, peer.run, rung), 0.5 if rung == k else 0.02)
         )
@@ -80,7 +83,7 @@ def time_peer(peer: Peer, run: Job, k: int, budget: float, power: int = 1) -> Ti
 
 
 def fastest_peer(task: str, peers: Iterable[Peer], run: Job, k: int, budget: float) -> Timing:
-    best = Timing("none installed", np.inf, None)
+    best = Timing("none", np.inf, None)
     for peer in peers:
         # A peer that is far behind the best so far need not finish.
         timing = time_peer(peer, run, k, min(budget, 2 * best.seconds), growth(task, peer))
