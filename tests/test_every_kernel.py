@@ -14,7 +14,7 @@ def exact_results(X, weights):
     """On small integers, these have the same rows and labels on every device."""
     seeded = {"random_state": 0, "sample_weight": weights}
     return [
-        gpuseed.afkmc2(X, 70, **seeded),
+        gpuseed.afkmc2(X, 140, **seeded),
         gpuseed.kmeanspp(X, 70, n_local_trials=1, **seeded),
         *gpuseed.assign(X, X[:133]),
         gpuseed.squared_distances(X, X[:67]),
