@@ -93,28 +93,23 @@ class RankCrew(Crew):
         self._with_rows = sum(summary.n > 0 for summary in summaries)
         return summaries
 
-    def _send(self, messages: list[Any]) -> None:
-        """A scatter holds a copy for each rank, so what they have in common is broadcast."""
-        common = all(message is messages[0] for message in messages)
-        distributed.broadcast_object_list(
-            [messages[0] if common else None], self._leader, self._group
-        )
-        if not common:
-            distributed.scatter_object_list([None], messages, self._leader, self._group)
+    def _broadcast(self, message: Request | Outcome | None = None) -> Any:
+        """The first rank's message. None says that a scatter follows."""
+        box = [message]
+        distributed.broadcast_object_list(box, self._leader, self._group)
+        return box[0]
 
-    def _receive(self) -> Any:
-        mine: list[Any] = [None]
-        distributed.broadcast_object_list(mine, self._leader, self._group)
-        if mine[0] is None:
-            distributed.scatter_object_list(mine, None, self._leader, self._group)
-        return mine[0]
+    def _scatter(self, requests: list[Request | None] | None = None) -> Any:
+        box: list[Any] = [None]
+        distributed.scatter_object_list(box, requests, self._leader, self._group)
+        return box[0]
 
-    def _reply(self, request: Request) -> Any:
+    def _reply(self, request: Request | None) -> Any:
         """On the first rank, returns every rank's outcome, or just their sum."""
         outcome = Outcome()
-        if request.method and self._local.summary.n:
+        if request is not None and self._local.summary.n:
             outcome = Outcome.of(lambda: answer(self._local, request), self._prefix)
-        if request.summed:
+        if request is not None and request.summed:
             return self._add_up(outcome)
         outcomes = [None] * self.size if self._rank == 0 else None
         distributed.gather_object(outcome, outcomes, self._leader, self._group)
@@ -135,26 +130,23 @@ class RankCrew(Crew):
 
     def ask(self, requests: dict[int, Request]) -> list[Any]:
         first = next(iter(requests.values()))
-        # Only the ranks that have no rows are left out of a common request, and they ignore it.
+        # A scatter would hold a copy of a common request for each rank. Those without rows skip it.
         common = len(requests) == self._with_rows and all(r is first for r in requests.values())
-        absent = first if common else Request("")
-        messages = [requests.get(rank, absent) for rank in range(self.size)]
         with torch.cuda.device(self._gpu):
-            self._send(messages)
-            outcomes = self._reply(messages[0])
+            self._broadcast(first if common else None)
+            mine = first if common else self._scatter(list(map(requests.get, range(self.size))))
+            outcomes = self._reply(mine)
         return [outcomes.unwrap()] if first.summed else [outcomes[r].unwrap() for r in requests]
 
     def run(self, task: Callable[[], Result]) -> Result:
         """Runs `task` on the first rank while the others serve it. All get its result."""
+        outcome = None
         if self._rank == 0:
             outcome = Outcome.of(lambda: on_host(task(), self._local.backend))
         with torch.cuda.device(self._gpu):
-            if self._rank == 0:
-                self._send([outcome] * self.size)
-            else:
-                while not isinstance(outcome := self._receive(), Outcome):
-                    self._reply(outcome)
-        return outcome.unwrap()
+            while not isinstance(message := self._broadcast(outcome), Outcome):
+                self._reply(self._scatter() if message is None else message)
+        return message.unwrap()
 
     def output(self, name: str, members: list[int], backend: Backend) -> Any:
         return self._local.output(name)
