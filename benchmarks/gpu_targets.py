@@ -13,7 +13,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -22,8 +21,8 @@ import numpy as np
 import torch
 
 from benchmarks import datasets, gpu_peers
-from benchmarks.ours import time_ours
-from benchmarks.peers import Result, timed
+from benchmarks.ours import time_ours, timed_call
+from benchmarks.peers import Result
 from benchmarks.timing import (
     at_least,
     at_most,
@@ -67,14 +66,6 @@ def enlarged(rows: Any, dtype: torch.dtype) -> torch.Tensor:
     return out
 
 
-def device_seconds(work: Callable[[], Any]) -> float:
-    def run() -> Result:
-        cupy.cuda.Device().synchronize()
-        return Result(timed(lambda: (work(), cupy.cuda.Device().synchronize()))[0])
-
-    return best_of(run).seconds
-
-
 def seeding(_: argparse.Namespace) -> None:
     X = sift()
     for task, k, goal in SEEDINGS:
@@ -108,7 +99,8 @@ def inputs(_: argparse.Namespace) -> None:
     pinned = cupyx.empty_pinned(X.shape, X.dtype)
     pinned[...] = X.get()
     target = cupy.empty(X.shape, X.dtype)
-    bus_rate = pinned.nbytes / device_seconds(lambda: target.set(pinned))
+    copy = best_of(lambda: Result(timed_call(lambda out: out.set(pinned), target)[0]))
+    bus_rate = pinned.nbytes / copy.seconds
     pageable = np.tile(pinned, (8, 1))
     rate = pageable.nbytes / time_ours("kmeanspp", pageable, 2, device="cuda").seconds
     source = f"{rate / 1e9:.1f} GB/s; pinned copy {bus_rate / 1e9:.1f} GB/s"

@@ -14,7 +14,7 @@ import numpy as np
 
 import gpuseed
 from benchmarks.peers import Result
-from benchmarks.timing import best_of, job
+from benchmarks.timing import LLOYD_ITERATIONS, best_of, job
 
 
 def to_numpy(array: Any) -> np.ndarray:
@@ -23,7 +23,7 @@ def to_numpy(array: Any) -> np.ndarray:
     return array.get() if hasattr(array, "get") else np.asarray(array)
 
 
-def _timed(function: Callable[..., Any], X: Any, *arguments: Any, **options: Any) -> Any:
+def timed_call(function: Callable[..., Any], X: Any, *arguments: Any, **options: Any) -> Any:
     """The seconds that the call takes, and its value."""
     on_gpu = options.get("device") == "cuda" or "cuda" in str(getattr(X, "device", "")).lower()
 
@@ -40,21 +40,21 @@ def _timed(function: Callable[..., Any], X: Any, *arguments: Any, **options: Any
 
 
 def _seed(seeder: Callable[..., Any], X: Any, k: int, seed: int = 0, **options: Any) -> Result:
-    seconds, centers = _timed(seeder, X, k, random_state=seed, **options)
+    seconds, centers = timed_call(seeder, X, k, random_state=seed, **options)
     return Result(seconds, to_numpy(centers))
 
 
 def _assign(X: Any, centers: Any, **options: Any) -> Result:
-    seconds, (labels, _) = _timed(gpuseed.assign, X, centers, **options)
+    seconds, (labels, _) = timed_call(gpuseed.assign, X, centers, **options)
     return Result(seconds, labels=to_numpy(labels))
 
 
 def _distances(X: Any, centers: Any, **options: Any) -> Result:
-    return Result(_timed(gpuseed.squared_distances, X, centers, **options)[0])
+    return Result(timed_call(gpuseed.squared_distances, X, centers, **options)[0])
 
 
 def _fit(X: Any, k: int, seed: int = 0, max_iter: int = 300, **options: Any) -> Result:
-    seconds, fit = _timed(gpuseed.kmeans, X, k, max_iter=max_iter, random_state=seed, **options)
+    seconds, fit = timed_call(gpuseed.kmeans, X, k, max_iter=max_iter, random_state=seed, **options)
     return Result(seconds, to_numpy(fit.centers), n_iter=fit.n_iter)
 
 
@@ -64,7 +64,7 @@ def _lloyd(X: Any, centers: Any, iterations: int, **options: Any) -> Result:
 
 def fit_estimator(X: Any, k: int, seed: int = 0, max_iter: int = 300) -> Result:
     model = gpuseed.KMeans(k, max_iter=max_iter, random_state=seed)
-    seconds, _ = _timed(model.fit, X)
+    seconds, _ = timed_call(model.fit, X)
     return Result(seconds, to_numpy(model.cluster_centers_), n_iter=model.n_iter_)
 
 
@@ -82,8 +82,10 @@ OURS: dict[str, Callable[..., Result]] = {
 }
 
 
-def time_ours(task: str, X: Any, k: int, **options: Any) -> Result:
-    """The best of a few runs. A slow first one, which may have compiled kernels, gets a second."""
-    run = partial(job(task, X), partial(OURS[task], **options), k)
+def time_ours(
+    task: str, X: Any, k: int, iterations: int = LLOYD_ITERATIONS, **options: Any
+) -> Result:
+    """The best of a few runs, since the first may compile kernels. One over 10 s runs once."""
+    run = partial(job(task, X, iterations), partial(OURS[task], **options), k)
     first = run()
     return first if first.seconds > 10 else min(first, best_of(run, 1.5), key=lambda r: r.seconds)

@@ -15,14 +15,13 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import datasets, gpu_peers, peers
-from benchmarks.ours import OURS, fit_estimator
+from benchmarks.ours import OURS, fit_estimator, time_ours
 from benchmarks.peers import Result
 from benchmarks.timing import (
     Timing,
@@ -115,9 +114,7 @@ def sweep_shapes(
         for k in ks:
             for task in options.only:
                 if affordable(task, n, d, k, options.device):
-                    run = job(task, X, ITERATIONS)
-                    run(OURS[task], min(k, 8))  # Compiles, on a GPU.
-                    ours = best_of(partial(run, OURS[task], k))
+                    ours = time_ours(task, X, k, ITERATIONS)
                     cells = comparison(task, host, k, ours, time_peers(task, X, k, options))
                     row(Path(name).name, f"{n:,} x {d:,}", f"{k:,}", task, *cells)
 
