@@ -23,7 +23,7 @@ from benchmarks.timing import (
 )
 
 KS = 64, 256, 1_024, 4_096, 16_384
-MOST_GREEDY_K = 4_096
+MAX_GREEDY_K = 4_096
 BUDGET = 40
 # Each panel's lines: a label, a task and a peer's name, or None for gpuseed.
 PANELS = {
@@ -65,7 +65,7 @@ def main() -> None:
     for axes, (heading, lines) in zip(panels, PANELS.items(), strict=True):
         colors = iter(OUR_COLORS), iter(PEER_COLORS)
         for label, task, name in lines:
-            ks = [k for k in KS if task != "greedy" or k <= MOST_GREEDY_K]
+            ks = [k for k in KS if task != "greedy" or k <= MAX_GREEDY_K]
             times = [measure(task, name, X, k) for k in ks]
             cost = peers.cost(X, times[1].result.centers) / len(X) if times[1].result else None
             row(label, *times, *[""] * (len(KS) - len(ks)), f"{cost:,.0f}" if cost else "")

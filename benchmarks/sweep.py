@@ -49,19 +49,19 @@ SHAPES = [
 ]
 INTERFACE_SHAPE = "patches-192", 500_000, 300
 ITERATIONS = 10
-MOST_WORK = {"cpu": 1e12, "cuda": 2e14}  # Multiply-adds. Longer cells are left out.
-MOST_MATRIX_VALUES = {"cpu": 2e8, "cuda": 2e9}
-MOST_QKMEANS_VALUES = 4e8  # Its copies of 10M x 128 do not fit in 24 GB.
+MAX_WORK = {"cpu": 1e12, "cuda": 2e14}  # Multiply-adds. Longer cells are left out.
+MAX_MATRIX_VALUES = {"cpu": 2e8, "cuda": 2e9}
+MAX_QKMEANS_VALUES = 4e8  # Its copies of 10M x 128 do not fit in 24 GB.
 COLUMNS = "gpuseed", "Fastest peer", "Its time", "Ratio", "Cost / peer's", "Short"
 
 
 def affordable(task: str, n: int, d: int, k: int, device: str) -> bool:
     if task == "distances":
-        return n * k <= MOST_MATRIX_VALUES[device]
+        return n * k <= MAX_MATRIX_VALUES[device]
     greedy = min(n, 32 * k) * k * 20
     pairs = {"greedy": greedy, "assign": n * k, "lloyd": n * k * ITERATIONS}
     pairs["fit"] = greedy + pairs["lloyd"]
-    return pairs.get(task, 0) * (d + 16) <= MOST_WORK[device]
+    return pairs.get(task, 0) * (d + 16) <= MAX_WORK[device]
 
 
 def cost_ratio(X: np.ndarray, k: int, ours: Result, theirs: Result | None) -> str:
@@ -99,7 +99,7 @@ def placed(X: np.ndarray, device: str) -> Any:
 
 def time_peers(task: str, X: Any, k: int, options: argparse.Namespace) -> Timing:
     rivals = (peers if options.device == "cpu" else gpu_peers).installed(task)
-    if X.size > MOST_QKMEANS_VALUES:
+    if X.size > MAX_QKMEANS_VALUES:
         rivals = [peer for peer in rivals if peer.module != "qkmeans"]
     return fastest_peer(task, rivals, job(task, X, ITERATIONS), k, options.budget)
 

@@ -218,7 +218,7 @@ def scaling(_: argparse.Namespace) -> None:
     import dask.array
     from dask.distributed import Client, wait
 
-    from gpuseed.rows.dask_crew import DaskCrew
+    from gpuseed.executors.dask import DaskExecutor
 
     X, k = sift(), 4096
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
@@ -227,10 +227,12 @@ def scaling(_: argparse.Namespace) -> None:
         chunks = [dask.array.from_delayed(dask.delayed(part), shape, X.dtype) for part in parts]
         rows = dask.array.concatenate(chunks).persist()
         wait(rows)
-        with mock.patch.object(DaskCrew, "ask", autospec=True, side_effect=DaskCrew.ask) as ask:
+        with mock.patch.object(
+            DaskExecutor, "ask", autospec=True, side_effect=DaskExecutor.ask
+        ) as ask:
             gpuseed.afkmc2(rows, k, random_state=0)
         rounds = [list(call.args[1].values()) for call in ask.call_args_list]
-        passes = sum(requests[0].method == "tighten" for requests in rounds)
+        passes = sum(requests[0].method == "update_min_distances" for requests in rounds)
         moved = sum(len(r.arguments[0]) for each in rounds for r in each if r.method == "drawn")
         what = f"afkmc2 on two Dask workers, k = {k:,}"
         at_most(f"{what}: passes", 1, passes, "")

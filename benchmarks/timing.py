@@ -19,7 +19,7 @@ from benchmarks.peers import Peer, Result, timed
 
 Job = Callable[[Callable[..., Result], int], Result]  # Runs one library's function at some k.
 LLOYD_ITERATIONS = 20
-MOST_UNTIMED_SECONDS = 80  # qkmeans also computes its cost, which takes far longer than seeding.
+MAX_UNTIMED_SECONDS = 80  # qkmeans also computes its cost, which takes far longer than seeding.
 
 
 class Timing(NamedTuple):
@@ -71,7 +71,7 @@ def time_peer(peer: Peer, run: Job, k: int, budget: float, power: int = 1) -> Ti
         return late + slope * (at**power - large**power)
 
     for rung in rungs:
-        if len(done) > 1 and (predicted(rung) > budget or 4 * waited > MOST_UNTIMED_SECONDS):
+        if len(done) > 1 and (predicted(rung) > budget or 4 * waited > MAX_UNTIMED_SECONDS):
             fixed_cost_rules = done[-1][1] < min(1.5 * done[-2][1], budget)
             return Timing(peer.name, np.inf if fixed_cost_rules else predicted(k), None)
         seconds, result = timed(

@@ -14,12 +14,12 @@ import numpy as np
 if TYPE_CHECKING:  # Naming np.random would import it.
     RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
-MOST_ROWS = 1 << 40
-MOST_COLUMNS = 1 << 16
-MOST_CENTERS = 1 << 24
-MOST_STEPS = (1 << 31) - 1
-MOST_TRIALS = 1 << 12
-MOST_RUNS = 1 << 16
+MAX_ROWS = 1 << 40
+MAX_COLUMNS = 1 << 16
+MAX_CENTERS = 1 << 24
+MAX_STEPS = (1 << 31) - 1
+MAX_TRIALS = 1 << 12
+MAX_RUNS = 1 << 16
 
 
 def whole_number(name: str, value: Any, most: int) -> int:
@@ -79,8 +79,8 @@ def random_key(random_state: Any) -> int:
 
 
 def check_limits(n: int, d: int) -> None:
-    if n > MOST_ROWS or d > MOST_COLUMNS:
+    if n > MAX_ROWS or d > MAX_COLUMNS:
         raise ValueError(
-            f"X has the shape {(n, d)}, past the limit of {MOST_ROWS:,} rows and "
-            f"{MOST_COLUMNS:,} columns"
+            f"X has the shape {(n, d)}, past the limit of {MAX_ROWS:,} rows and "
+            f"{MAX_COLUMNS:,} columns"
         )

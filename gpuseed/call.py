@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .backends.interface import Array, Result
+from .data.matrices import Matrix, is_a
+from .data.sharded import ShardedRows
+from .data.source import Rows
 from .inputs import Input, describe, load_centers
 from .progress import Progress
-from .rows.matrices import Matrix, is_a
-from .rows.sharded import ShardedRows
-from .rows.source import Rows
 
 if TYPE_CHECKING:
-    from .rows.ranks import RankCrew
+    from .executors.torch import RankExecutor
 
 _OUT_OF_MEMORY = "gpuseed ran out of memory."
 _MEMORY_ADVICE = (
@@ -37,7 +37,7 @@ class Call:
     def __init__(self, group: Any = None) -> None:
         self.progress = Progress()
         self.terms: dict[str, Any] = {}  # What the ranks must agree on, by its name in a message.
-        self._crew = None if group is None else _join(group)
+        self._executor = None if group is None else _join(group)
 
     @contextmanager
     def checking(
@@ -71,18 +71,20 @@ class Call:
             raise ValueError(f"{weights_name} {cause}")
 
     def _together(self) -> AbstractContextManager[None]:
-        return nullcontext() if self._crew is None else self._crew.together(lambda: self.terms)
+        return (
+            nullcontext() if self._executor is None else self._executor.together(lambda: self.terms)
+        )
 
     def _open(self) -> None:
-        data, crew = self._input, self._crew
-        if crew is None:
+        data, executor = self._input, self._executor
+        if executor is None:
             self._local = self._rows = data.open(self.progress)
             return
-        data.real = max(crew.gather(data.real))
+        data.compute_dtype = max(executor.gather(data.compute_dtype))
         with self._together():
             self._local = data.open(self.progress)
-        summaries = crew.enlist(self._local)
-        self._rows = ShardedRows(crew, summaries, data.d, data.unit, self._local.backend)
+        summaries = executor.enlist(self._local)
+        self._rows = ShardedRows(executor, summaries, data.d, data.normalize, self._local.backend)
 
     def require_rows(self, k: int, given: int = 0) -> None:
         summary = self._rows.summary
@@ -104,9 +106,9 @@ class Call:
 
     def run(self, task: Callable[[Rows], Result]) -> Result:
         with self._computing():
-            if self._crew is None:
+            if self._executor is None:
                 return task(self._rows)
-            return self._crew.run(lambda: task(self._rows))
+            return self._executor.run(lambda: task(self._rows))
 
     def export(self, array: Array) -> Any:
         return self._input.export(array)
@@ -141,11 +143,11 @@ def _drop_frames(error: BaseException, trace: TracebackType) -> None:
         cause.__traceback__, cause = None, cause.__cause__
 
 
-def _join(group: Any) -> RankCrew:
+def _join(group: Any) -> RankExecutor:
     if not is_a(group, "torch.distributed", "ProcessGroup"):
         raise TypeError(
             f"group must be a torch.distributed group with this rank in it, not {group!r}"
         )
-    from .rows.ranks import RankCrew
+    from .executors.torch import RankExecutor
 
-    return RankCrew(group)
+    return RankExecutor(group)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from . import arguments, files
-from .backends.cuda.devices import find_place
+from .backends.cuda.devices import find_context
 from .backends.interface import HostArray
 from .clustering import assign, kmeans
 from .seeding import afkmc2, kmc2, kmeanspp
@@ -93,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("inputs", nargs="+", metavar="FILE", help=".npy, .fvecs or .bvecs; several are row shards")
-    add("-k", required=True, type=_integer(1, arguments.MOST_CENTERS), help="number of centers")
+    add("-k", required=True, type=_integer(1, arguments.MAX_CENTERS), help="number of centers")
     add("-o", "--output", required=True, metavar="PATH", help="where the centers go, as .npy")
     add("--labels", metavar="PATH", help="where each row's nearest center goes, as .npy")
     add(
@@ -104,7 +104,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--iterations",
-        type=_integer(0, arguments.MOST_STEPS),
+        type=_integer(0, arguments.MAX_STEPS),
         default=0,
         metavar="N",
         help="the most Lloyd iterations after seeding (default: 0)",
@@ -130,7 +130,7 @@ def _choose_device(wanted: str) -> str:
         return wanted
     try:
         number = None if wanted == "auto" else arguments.parse_device(wanted)[1]
-        return f"cuda:{find_place(number).device}"
+        return f"cuda:{find_context(number).device}"
     except RuntimeError:
         if wanted != "auto":
             raise

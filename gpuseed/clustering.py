@@ -11,10 +11,10 @@ from .algorithms import seed as seeders
 from .algorithms.lloyd import Fit, lloyd, scaled_tolerance
 from .backends.interface import Array
 from .call import Call
+from .data.matrices import Matrix
+from .data.source import Rows
 from .inputs import Input, check_centers
 from .progress import Progress
-from .rows.matrices import Matrix
-from .rows.source import Rows
 from .seeding import warn_if_few_distinct
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class KMeansResult(NamedTuple):
 def _open_with_centers(call: Call, X: Any, centers: Any, **about_X: Any) -> Array:
     with call.checking(X, **about_X) as data:
         matrix = check_centers(centers, "centers", data)
-        arguments.whole_number("The number of centers", matrix.shape[0], arguments.MOST_CENTERS)
+        arguments.whole_number("The number of centers", matrix.shape[0], arguments.MAX_CENTERS)
     return call.load_centers(matrix, "centers")
 
 
@@ -114,9 +114,9 @@ def kmeans(
         with call.checking(
             X, weights=sample_weight, metric=metric, device=device, progress=progress
         ) as data:
-            k = arguments.whole_number("k", k, arguments.MOST_CENTERS)
-            n_init = arguments.whole_number("n_init", n_init, arguments.MOST_RUNS)
-            max_iter = arguments.whole_number("max_iter", max_iter, arguments.MOST_STEPS)
+            k = arguments.whole_number("k", k, arguments.MAX_CENTERS)
+            n_init = arguments.whole_number("n_init", n_init, arguments.MAX_RUNS)
+            max_iter = arguments.whole_number("max_iter", max_iter, arguments.MAX_STEPS)
             tol, key = arguments.tolerance(tol), arguments.random_key(random_state)
             given = _check_init(init, X, k, n_init, key, data)
             call.terms = {

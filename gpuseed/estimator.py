@@ -9,8 +9,8 @@ import numpy as np
 
 from . import arguments
 from .clustering import assign, kmeans, squared_distances
+from .data.matrices import as_matrix, as_weights, is_a
 from .inputs import is_dask, is_list_of_arrays
-from .rows.matrices import as_matrix, as_weights, is_a
 
 try:
     from sklearn.base import (
@@ -78,7 +78,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> KMeans:
         """Clusters the rows of X. `y` is ignored, here and in the other methods."""
-        k = arguments.whole_number("n_clusters", self.n_clusters, arguments.MOST_CENTERS)
+        k = arguments.whole_number("n_clusters", self.n_clusters, arguments.MAX_CENTERS)
         self.cluster_centers_, self.labels_, self.inertia_, self.n_iter_ = kmeans(
             self._checked(X, fitting=True),
             k,
@@ -120,7 +120,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """Minus the weighted sum of squared distances to the nearest centers."""
         distances = self._assign(X)[1]
         if is_dask(distances):
-            from .rows.dask_crew import sum_by_chunk
+            from .executors.dask import sum_by_chunk
 
             return -sum_by_chunk(distances, sample_weight, "sample_weight", _weighted_sum)
         if is_list_of_arrays(X, ndim=2) and is_list_of_arrays(sample_weight, ndim=1):

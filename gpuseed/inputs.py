@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -11,10 +10,9 @@ import numpy as np
 
 from .arguments import check_limits, is_cosine, parse_device
 from .backends import open_backend
-from .backends.cuda.devices import find_place
-from .backends.interface import Array, Backend, HostArray, Place
-from .progress import Progress
-from .rows.matrices import (
+from .backends.cuda.devices import find_context
+from .backends.interface import Array, Backend, DeviceContext, HostArray
+from .data.matrices import (
     Matrix,
     as_matrix,
     as_rows,
@@ -24,64 +22,42 @@ from .rows.matrices import (
     is_a,
     precision_for,
 )
-from .rows.shard import Shard
-from .rows.sharded import LocalCrew, ShardedRows
-from .rows.source import Rows
-from .rows.state import RowState
+from .data.results import export
+from .data.shard import Shard
+from .data.sharded import ShardedRows, ThreadExecutor
+from .data.source import Rows
+from .data.state import RowState
+from .progress import Progress
 
 Device = tuple[str | None, int | None]
 
 
-def _compute_place(home: Place | None, device: Device) -> Place | None:
+def _compute_context(home: DeviceContext | None, device: Device) -> DeviceContext | None:
     kind, number = device
     if kind == "cpu":
         return None
     if kind is None or (home is not None and number in (None, home.device)):
         return home
-    return find_place(number)
-
-
-def _export(array: Array, backend: Backend, like: Any, home: Place | None) -> Any:
-    """`array`, from the host or `backend`, in the kind of `like`, which is at `home`."""
-    if home != backend.place and not isinstance(array, np.ndarray):
-        with backend.active():
-            array = backend.download(array)
-    if home is None:
-        return _as_kind(array, like)
-    destination = open_backend(home, backend.real)
-    with destination.active():
-        return _as_kind(destination.upload(array), like)
-
-
-def _as_kind(array: Array, like: Any) -> Any:
-    on_host = isinstance(array, np.ndarray)
-    if is_a(like, "torch", "Tensor"):
-        torch = sys.modules["torch"]
-        return torch.from_numpy(array) if on_host else torch.from_dlpack(array)
-    native = isinstance(like, np.ndarray) or is_a(like, "cupy", "ndarray")
-    if native or not (hasattr(like, "__dlpack__") and hasattr(like, "__array_namespace__")):
-        return array
-    namespace = like.__array_namespace__()
-    return namespace.asarray(array, device=like.device) if on_host else namespace.from_dlpack(array)
+    return find_context(number)
 
 
 class Input(ABC):
     """X and its weights, checked but not yet read."""
 
     d: int
-    real: np.dtype[Any]  # The working precision.
+    compute_dtype: np.dtype[Any]  # The working precision.
     _like: Any  # Results take this array's kind,
-    _home: Place | None  # and its place.
+    _home: DeviceContext | None  # and its place.
 
     def __init__(self, metric: Any, device: Any) -> None:
-        self.unit, self._device = is_cosine(metric), parse_device(device)
+        self.normalize, self._device = is_cosine(metric), parse_device(device)
         self.backends: list[Backend] = []  # Once open. Algorithms run on the first.
 
     @abstractmethod
     def open(self, progress: Progress) -> Rows: ...
 
     def export(self, array: Array) -> Any:
-        return _export(array, self.backends[0], self._like, self._home)
+        return export(array, self.backends[0], self._like, self._home)
 
     def export_per_row(self, array: Any) -> Any:
         return self.export(array)
@@ -100,9 +76,11 @@ class LocalInput(Input):
             raise ValueError(f"The shards of X must have one width, not {sorted(set(widths))}")
         check_limits(sum(heights), widths[0])
         self.d = widths[0]
-        self.real = max(precision_for(matrix.element) for matrix in self._matrices)
-        self._like, self._home = X[0] if sharded else X, self._matrices[0].place
-        self._places = [_compute_place(matrix.place, self._device) for matrix in self._matrices]
+        self.compute_dtype = max(precision_for(matrix.element) for matrix in self._matrices)
+        self._like, self._home = X[0] if sharded else X, self._matrices[0].context
+        self._contexts = [
+            _compute_context(matrix.context, self._device) for matrix in self._matrices
+        ]
 
         self._weights: list[Any] = [None] * len(heights)
         if sharded and is_list_of_arrays(weights, ndim=1):
@@ -116,17 +94,17 @@ class LocalInput(Input):
             self._weights = np.split(whole, np.cumsum(heights)[:-1])
 
     def open(self, progress: Progress) -> Rows:
-        self.backends = [open_backend(place, self.real) for place in self._places]
+        self.backends = [open_backend(context, self.compute_dtype) for context in self._contexts]
         shards: list[Rows] = [
-            Shard(matrix, weights, self.unit, backend, progress)
+            Shard(matrix, weights, self.normalize, backend, progress)
             for matrix, weights, backend in zip(
                 self._matrices, self._weights, self.backends, strict=True
             )
         ]
         if len(shards) == 1:
             return shards[0]
-        crew, summaries = LocalCrew(shards, progress), [shard.summary for shard in shards]
-        return ShardedRows(crew, summaries, self.d, self.unit, self.backends[0])
+        executor, summaries = ThreadExecutor(shards, progress), [shard.summary for shard in shards]
+        return ShardedRows(executor, summaries, self.d, self.normalize, self.backends[0])
 
 
 def is_list_of_arrays(value: Any, ndim: int) -> bool:
@@ -139,43 +117,45 @@ def is_list_of_arrays(value: Any, ndim: int) -> bool:
 
 class DaskInput(Input):
     def __init__(self, X: Any, weights: Any, weights_name: str, metric: Any, device: Any) -> None:
-        from .rows.dask_crew import checked_weights, with_known_shape
+        from .executors.dask import checked_weights, with_known_shape
 
         super().__init__(metric, device)
-        self.real = precision_for(element_of(X.dtype, "X"))
+        self.compute_dtype = precision_for(element_of(X.dtype, "X"))
         check_rows_shape(X.shape, "X")
         self._array = with_known_shape(X)
         n, self.d = self._array.shape
         check_limits(n, self.d)
-        self._like, self._home = X._meta, as_matrix(X._meta, "X").place
-        self._place = _compute_place(self._home, self._device)
+        self._like, self._home = X._meta, as_matrix(X._meta, "X").context
+        self._context = _compute_context(self._home, self._device)
         self._weights, self._weights_name = checked_weights(weights, n, weights_name), weights_name
 
     def open(self, progress: Progress) -> Rows:
-        from .rows.dask_crew import DaskCrew
+        from .executors.dask import DaskExecutor
 
-        self.backends = [open_backend(self._place, self.real)]
-        open_chunk = functools.partial(_open_chunk, self.unit, self._device, self.real)
-        crew = DaskCrew(
-            self._array, self._weights, self._weights_name, open_chunk, _export, progress
+        self.backends = [open_backend(self._context, self.compute_dtype)]
+        open_chunk = functools.partial(
+            _open_chunk, self.normalize, self._device, self.compute_dtype
         )
-        return ShardedRows(crew, crew.summaries(), self.d, self.unit, self.backends[0])
+        executor = DaskExecutor(
+            self._array, self._weights, self._weights_name, open_chunk, export, progress
+        )
+        return ShardedRows(executor, executor.summaries(), self.d, self.normalize, self.backends[0])
 
     def export_per_row(self, array: Any) -> Any:
         return array
 
 
 def _open_chunk(
-    unit: bool,
+    normalize: bool,
     device: Device,
-    real: np.dtype[Any],
+    compute_dtype: np.dtype[Any],
     chunk: Any,
     weights: HostArray | None,
     state: RowState | None,
 ) -> Shard:
     matrix = as_rows(chunk, "X")
-    backend = open_backend(_compute_place(matrix.place, device), real)
-    return Shard(matrix, weights, unit, backend, state=state)
+    backend = open_backend(_compute_context(matrix.context, device), compute_dtype)
+    return Shard(matrix, weights, normalize, backend, state=state)
 
 
 def is_dask(value: Any) -> bool:
@@ -197,7 +177,7 @@ def check_centers(value: Any, name: str, data: Input) -> Matrix:
 def load_centers(matrix: Matrix, name: str, rows: Rows) -> Array:
     """Centers in the working precision on the rows' backend, which must not be written to."""
     backend = rows.backend
-    shard = Shard(matrix, None, rows.unit, backend)
+    shard = Shard(matrix, None, rows.normalize, backend)
     centers = shard.dense()
     lengths: HostArray = backend.empty(len(centers))
     backend.paired(backend.dense(centers), backend.zeros((1, rows.d)), None, lengths)
@@ -205,7 +185,7 @@ def load_centers(matrix: Matrix, name: str, rows: Rows) -> Array:
     if not np.isfinite(lengths).all():
         shard.refuse_if_not_finite(name)
         if not np.isfinite(backend.download(centers)).all():
-            raise ValueError(f"{name} does not fit {backend.real}: rescale it and X")
-    if rows.unit and not lengths.all():
+            raise ValueError(f"{name} does not fit {backend.compute_dtype}: rescale it and X")
+    if rows.normalize and not lengths.all():
         raise ValueError(f"metric='cosine' cannot use the zero row {lengths.argmin()} of {name}")
     return centers

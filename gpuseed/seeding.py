@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from . import arguments
 from .algorithms import seed as seeders
 from .call import Call
+from .data.source import Rows
 from .inputs import check_centers
-from .rows.source import Rows
 
 if TYPE_CHECKING:
     from .arguments import RandomState
@@ -18,9 +18,9 @@ KMC2_CHAIN_LENGTH = 200
 
 # Each seeder with the name and limit of its own argument.
 _SEEDERS: dict[str, tuple[Any, str, int]] = {
-    "afkmc2": (seeders.afkmc2, "chain_length", arguments.MOST_STEPS),
-    "kmc2": (seeders.kmc2, "chain_length", arguments.MOST_STEPS),
-    "kmeanspp": (seeders.kmeanspp, "n_local_trials", arguments.MOST_TRIALS),
+    "afkmc2": (seeders.afkmc2, "chain_length", arguments.MAX_STEPS),
+    "kmc2": (seeders.kmc2, "chain_length", arguments.MAX_STEPS),
+    "kmeanspp": (seeders.kmeanspp, "n_local_trials", arguments.MAX_TRIALS),
 }
 
 
@@ -165,7 +165,7 @@ def _seed(
     make_method, option_name, most = _SEEDERS[seeder]
     with Call(group) as call:
         with call.checking(X, **about_X) as data:
-            k, given = arguments.whole_number("k", k, arguments.MOST_CENTERS), 0
+            k, given = arguments.whole_number("k", k, arguments.MAX_CENTERS), 0
             option = arguments.optional_whole_number(option_name, option, most)
             if initial_centers is not None:
                 initial = check_centers(initial_centers, "initial_centers", data)

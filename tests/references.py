@@ -25,8 +25,8 @@ def invert(masses, u):
 class Seeding:
     """The centers so far, every row's D², and its bound as of the last pass."""
 
-    def __init__(self, X, k, seed, weights=None, patience=None):
-        self.X, self.k, self.fixed_patience = np.asarray(X, np.float64), k, patience
+    def __init__(self, X, k, seed, weights=None, max_rejections=None):
+        self.X, self.k, self.fixed_rejections = np.asarray(X, np.float64), k, max_rejections
         self.w = np.ones(len(X)) if weights is None else np.asarray(weights, np.float64)
         self.key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
         self.generation, self.bounds = 0, None
@@ -46,10 +46,10 @@ class Seeding:
     def rebuild(self):
         self.bounds, self.generation = self.d2, self.generation + 1
 
-    def patience(self):
+    def max_rejections(self):
         (n, d), missing = self.X.shape, self.k - len(self.indices)
         least = 32 if len(self.indices) >= max(128, n // 4) else 256
-        return self.fixed_patience or max(least, min(n // missing, 2**23 // (d + 8)))
+        return self.fixed_rejections or max(least, min(n // missing, 2**23 // (d + 8)))
 
     def density(self, bound):
         return 0.5 * bound / (self.w @ self.bounds) + 0.5 / self.w.sum()
@@ -85,7 +85,7 @@ def endless_chain(s):
     """Any chain that includes a step which every state accepts has the endless chain's end."""
     while True:
         ceiling = s.density(s.bounds[s.w > 0]) ** -1 * s.bounds[s.w > 0]
-        for step in range(s.patience()):
+        for step in range(s.max_rejections()):
             _, ratio, u = s.chain_step(step)
             if ratio > u * ceiling.max():
                 return chain(s, step + 10)
@@ -112,7 +112,7 @@ def rejection(s):
             if accepted:
                 s.add(y)
             rejected = 0 if accepted else rejected + 1
-            if len(s.indices) == s.k or rejected == s.patience():
+            if len(s.indices) == s.k or rejected == s.max_rejections():
                 break
     return s.indices
 

@@ -13,7 +13,7 @@ from tests.calls import FUNCTIONS, WEIGHTED, assert_same, call, for_each, host, 
 
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
 
-from gpuseed.rows import dask_crew  # noqa: E402
+from gpuseed.executors import dask as dask_executor  # noqa: E402
 
 X = whole_numbers(200, 6)
 CUTS = [0, 1, 77, 77, 190, 200]  # Empty chunks come first, in the middle and last.
@@ -35,13 +35,13 @@ def chunked(array, cuts=CUTS, put=np.asarray):
 @pytest.fixture
 def rounds(monkeypatch):
     """The method and the replies of each round."""
-    seen, ask = [], dask_crew.DaskCrew.ask
+    seen, ask = [], dask_executor.DaskExecutor.ask
 
     def record(self, requests):
         seen.append((next(iter(requests.values())).method, ask(self, requests)))
         return seen[-1][1]
 
-    monkeypatch.setattr(dask_crew.DaskCrew, "ask", record)
+    monkeypatch.setattr(dask_executor.DaskExecutor, "ask", record)
     return seen
 
 
@@ -179,7 +179,7 @@ def test_bad_input():
 @for_each(["afkmc2", "exact"])
 def test_seeding_takes_three_rounds(name, rounds):
     call(name, chunked(MANY, 4), MANY[:256])
-    assert [method for method, _ in rounds] == ["drawn", "tighten", "drawn"]
+    assert [method for method, _ in rounds] == ["drawn", "update_min_distances", "drawn"]
 
 
 class TestOnACluster:
@@ -205,7 +205,7 @@ class TestOnACluster:
         assert_same(call(name, chunked(X), X[:7], WEIGHTS), call(name, X, X[:7], WEIGHTS))
 
     def test_a_request_too_large_to_send_with_each_task(self, client):
-        centers = MANY[: 2 * dask_crew.INLINE_BYTES // MANY[0].nbytes]
+        centers = MANY[: 2 * dask_executor.INLINE_BYTES // MANY[0].nbytes]
         assert_same(gpuseed.assign(chunked(MANY, 4), centers), gpuseed.assign(MANY, centers))
 
     def test_errors_come_back_from_the_workers(self, client):
@@ -241,11 +241,12 @@ class TestOnACluster:
         until(lambda: held(client) - before == {future.key for future in futures_of(labels)})
 
     @pytest.mark.parametrize(
-        ("name", "after", "count"), [("greedy", "tighten", 1), ("kmeans", "relabel", 2)]
+        ("name", "after", "count"),
+        [("greedy", "update_min_distances", 1), ("kmeans", "relabel", 2)],
     )
     def test_killing_a_worker_changes_nothing(self, name, after, count, client, monkeypatch):
         client.wait_for_workers(2, HANG_SECONDS)
-        methods, killed, ask = [], [], dask_crew.DaskCrew.ask
+        methods, killed, ask = [], [], dask_executor.DaskExecutor.ask
 
         def kill_between_rounds(self, requests):
             if methods.count(after) == count and not killed:
@@ -259,7 +260,7 @@ class TestOnACluster:
 
         rows, weights = chunked(MANY, 4), np.arange(len(MANY)) % 3
         expected = call(name, MANY, MANY[:20], weights)
-        monkeypatch.setattr(dask_crew.DaskCrew, "ask", kill_between_rounds)
+        monkeypatch.setattr(dask_executor.DaskExecutor, "ask", kill_between_rounds)
         assert_same(call(name, rows, MANY[:20], weights), expected)
         assert len(killed) == 1
         assert killed[0] not in client.nthreads()

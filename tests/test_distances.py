@@ -5,7 +5,7 @@ import pytest
 
 import gpuseed
 from gpuseed.backends.cuda import CudaBackend, tiles
-from gpuseed.backends.cuda.devices import Hardware, find_place, hardware
+from gpuseed.backends.cuda.devices import Hardware, find_context, hardware
 from gpuseed.backends.interface import Points
 from tests import references
 from tests.devices import to_gpu, to_host
@@ -73,7 +73,7 @@ HARD = {
 
 @pytest.fixture
 def backend():
-    backend = CudaBackend(np.dtype(np.float32), find_place(0))
+    backend = CudaBackend(np.dtype(np.float32), find_context(0))
     with backend.active():
         yield backend
 
@@ -131,7 +131,7 @@ def test_tensor_filter_gives_the_direct_kernels_answer(monkeypatch, name, scratc
 @pytest.mark.parametrize("d", [24, 64, 96, 128, 200])
 def test_tensor_filter_settles_most_rows_itself(monkeypatch, tensor_cores, d):
     """A filter that passed every row on would be right, and useless."""
-    monkeypatch.setattr(tiles, "FILTER_MOST_SPLITS", 2)
+    monkeypatch.setattr(tiles, "FILTER_MAX_SPLITS", 2)
     close_calls, run_filter = [], CudaBackend._filter
 
     def watched(*arguments):
@@ -215,7 +215,7 @@ def test_centers_keep_their_subnormal_values(on):
 
 
 def test_foreign_default_stream_is_the_null_stream():
-    assert find_place(0, stream=0).stream.ptr == 0
+    assert find_context(0, stream=0).stream.ptr == 0
 
 
 def test_ties_go_to_the_lowest_center(on):
@@ -236,7 +236,7 @@ def test_many_rows_get_one_block_a_tile(selected):
 
 @pytest.mark.parametrize("m", [1, 5000, 1 << 17, 1 << 19])
 def test_filter_slots_fit_in_scratch_memory(m):
-    slots = tiles.filter_tiling(m, 1 << 20, H100).most_shares(m) * tiles.TENSOR_SHARERS
+    slots = tiles.filter_tiling(m, 1 << 20, H100).max_shares(m) * tiles.TENSOR_SHARERS
     assert 12 * slots <= CudaBackend.scratch_bytes
 
 

@@ -12,7 +12,7 @@ from gpuseed.algorithms.chains import Block
 from gpuseed.algorithms.proposal import Proposal
 from tests import references
 from tests.devices import CPU, to_host
-from tests.tuning import set_patience
+from tests.tuning import set_max_rejections
 
 X = np.array([[0], [1], [5], [7], [12]], np.float32)
 WEIGHTS = np.array([2.0, 1.0, 1.0, 3.0, 1.0])
@@ -47,7 +47,7 @@ def test_exact_seeders_draw_kmeanspp(on, monkeypatch, name, impatient):
     rebuilds, rebuild = [], Proposal.rebuild
     monkeypatch.setattr(Proposal, "rebuild", lambda self: (rebuilds.append(1), rebuild(self)))
     if impatient:
-        set_patience(monkeypatch, 1)
+        set_max_rejections(monkeypatch, 1)
     runs = 1500 if on is CPU else 400
     counts = tally(SEEDERS[name], on, runs)
     assert all(len(set(sequence)) == K for sequence in counts)

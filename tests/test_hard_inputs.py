@@ -160,7 +160,7 @@ def draw_at(X, weights, of_potential, of_weight=()):
     rows = describe(X, weights, "weights", "euclidean", None).open(Progress())
     backend = rows.backend
     with backend.active():
-        potential = rows.tighten(backend.zeros((1, rows.d)), afresh=True).potential
+        potential = rows.update_min_distances(backend.zeros((1, rows.d)), afresh=True).potential
         points = np.multiply(of_potential, potential), np.multiply(of_weight, -rows.summary.weight)
         return potential, backend.download(rows.drawn(np.concatenate(points))[0])
 

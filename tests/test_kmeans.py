@@ -10,7 +10,7 @@ import gpuseed
 from gpuseed.algorithms import lloyd
 from gpuseed.backends.cpu import CpuBackend
 from gpuseed.backends.cuda import CudaBackend
-from gpuseed.rows import labelling
+from gpuseed.data import labelling
 from tests import references
 from tests.devices import CPU, CUDA, to_host
 from tests.tuning import set_backends, use_tensor_cores
@@ -33,7 +33,7 @@ def plain_lloyd(weighted):
 def skipping(monkeypatch):
     """Turns Lloyd's bounds on for small inputs, and records each block's use of them."""
     set_backends(monkeypatch, skipping_work=0)
-    monkeypatch.setattr(lloyd, "LEAST_GROUP_SIZE", 4)
+    monkeypatch.setattr(lloyd, "MIN_GROUP_SIZE", 4)
     used, init = [], labelling.GroupedCenters.__init__
     monkeypatch.setattr(
         labelling.GroupedCenters, "__init__", lambda *given: (used.append(1), init(*given))[1]

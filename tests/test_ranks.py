@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 
-from gpuseed.rows.shard import Shard
+from gpuseed.data.shard import Shard
 from tests.calls import WITH_ALL_OPTIONS, assert_same, call, for_each, host, whole_numbers
 from tests.devices import to_gpu
 from tests.ranks import Ranks

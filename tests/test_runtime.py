@@ -21,8 +21,8 @@ from gpuseed import progress
 from gpuseed.backends import open_backend
 from gpuseed.backends.cpu import CpuBackend
 from gpuseed.backends.cuda import memory
-from gpuseed.backends.cuda.devices import find_place
-from gpuseed.rows.shard import Shard
+from gpuseed.backends.cuda.devices import find_context
+from gpuseed.data.shard import Shard
 from tests.calls import FUNCTIONS, WEIGHTED, assert_same, call, for_each, host, whole_numbers
 from tests.devices import needs_emulator, to_gpu
 
@@ -82,13 +82,13 @@ def test_by_default_only_a_long_call_on_a_terminal_has_a_bar(name, monkeypatch):
 
 
 def test_a_bar_appears_in_the_middle_of_a_call(monkeypatch):
-    tighten = Shard.tighten
+    update_min_distances = Shard.update_min_distances
 
     def pass_the_delay(*arguments, **options):
         progress.DELAY_SECONDS = 0
-        return tighten(*arguments, **options)
+        return update_min_distances(*arguments, **options)
 
-    monkeypatch.setattr(Shard, "tighten", pass_the_delay)
+    monkeypatch.setattr(Shard, "update_min_distances", pass_the_delay)
     text = shown(monkeypatch, "afkmc2", terminal=True, delay=np.inf)
     assert ("0/7" in text, "1/7" in text, "7/7" in text) == (False, True, True)
 
@@ -272,8 +272,8 @@ def test_out_of_gpu_memory(name, put, no_collector, monkeypatch):
 
 
 def test_a_large_result_for_another_library_is_not_pooled(monkeypatch):
-    monkeypatch.setattr(memory, "MOST_POOLED_BYTES", 1 << 16)
-    pool, backend = memory._own_pool(), open_backend(find_place(0), np.dtype(np.float32))
+    monkeypatch.setattr(memory, "MAX_POOLED_BYTES", 1 << 16)
+    pool, backend = memory._own_pool(), open_backend(find_context(0), np.dtype(np.float32))
     pool.free_all_blocks()
     before = pool.total_bytes()
     with backend.active():

@@ -8,10 +8,10 @@ import pytest
 import gpuseed
 from gpuseed.algorithms import greedy
 from gpuseed.backends.cpu.philox import uniforms
-from gpuseed.backends.interface import Stream
+from gpuseed.backends.interface import RngKey
 from tests import references
 from tests.devices import CUDA, to_host
-from tests.tuning import BLOCK_SIZES, set_backends, set_patience, use_tensor_cores
+from tests.tuning import BLOCK_SIZES, set_backends, set_max_rejections, use_tensor_cores
 
 SEED = 7
 rng = np.random.default_rng(0)
@@ -30,9 +30,9 @@ def weights_for(X, weighted):
 
 
 @functools.cache
-def expected(algorithm, data, weighted, patience, *arguments):
+def expected(algorithm, data, weighted, max_rejections, *arguments):
     X = DATA[data]
-    seeding = references.Seeding(X, K, SEED, weights_for(X, weighted), patience)
+    seeding = references.Seeding(X, K, SEED, weights_for(X, weighted), max_rejections)
     return algorithm(seeding, *arguments), seeding.generation
 
 
@@ -57,7 +57,7 @@ def test_philox_gives_the_published_answers():
     )
     counter, key = (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344), (0xA4093822, 0x299F31D0)
     assert references.philox(counter, key) == (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1)
-    assert uniforms(Stream(0, 0, 0), np.zeros(1, np.int64))[0] == (0x6627E8D5E169C58D >> 11) / 2**53
+    assert uniforms(RngKey(0, 0, 0), np.zeros(1, np.int64))[0] == (0x6627E8D5E169C58D >> 11) / 2**53
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -91,12 +91,12 @@ def test_chains_too_long_to_hold(on, monkeypatch, make_pass):
     assert indices(gpuseed.kmc2, on, X, **options) == want
 
 
-@pytest.mark.parametrize("patience", [2, None])
+@pytest.mark.parametrize("max_rejections", [2, None])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("data", DATA)
-def test_exact_kmeanspp(on, block_size, monkeypatch, data, weighted, patience):
-    set_patience(monkeypatch, patience)
-    want, passes = expected(references.rejection, data, weighted, patience)
+def test_exact_kmeanspp(on, block_size, monkeypatch, data, weighted, max_rejections):
+    set_max_rejections(monkeypatch, max_rejections)
+    want, passes = expected(references.rejection, data, weighted, max_rejections)
     weights = weights_for(DATA[data], weighted)
     assert (
         indices(gpuseed.kmeanspp, on, DATA[data], n_local_trials=1, sample_weight=weights) == want
@@ -105,7 +105,7 @@ def test_exact_kmeanspp(on, block_size, monkeypatch, data, weighted, patience):
 
 
 def test_endless_chains_with_little_patience(on, block_size, monkeypatch):
-    set_patience(monkeypatch, 2)
+    set_max_rejections(monkeypatch, 2)
     want, passes = expected(references.afkmc2, "spread", True, 2, None)
     X = DATA["spread"]
     assert indices(gpuseed.afkmc2, on, X, sample_weight=weights_for(X, True)) == want
@@ -122,7 +122,7 @@ def test_endless_chains_with_little_patience(on, block_size, monkeypatch):
 def test_k_near_n_where_patience_is_short(on, reference, seeder):
     X, k = DATA["spread"][:220], 215
     want = reference(references.Seeding(X, k, SEED))
-    assert want != reference(references.Seeding(X, k, SEED, patience=256))
+    assert want != reference(references.Seeding(X, k, SEED, max_rejections=256))
     assert indices(seeder, on, X, k) == want
 
 
@@ -152,7 +152,7 @@ def greedy_case(n, weighted, trials, outlier):
     ],
 )
 def test_greedy(on, block_size, monkeypatch, n, weighted, trials, outlier):
-    monkeypatch.setattr(greedy, "LEAST_SAMPLE_CENTERS", 16)
+    monkeypatch.setattr(greedy, "MIN_SAMPLE_CENTERS", 16)
     X, weights, want, passes = greedy_case(n, weighted, trials, outlier)
     assert (
         indices(gpuseed.kmeanspp, on, X, 40, n_local_trials=trials, sample_weight=weights) == want
@@ -173,7 +173,7 @@ def test_seeders_through_the_tensor_tile(monkeypatch, data):
 
 def test_greedy_through_the_tensor_tile(monkeypatch):
     use_tensor_cores(monkeypatch, True)
-    monkeypatch.setattr(greedy, "LEAST_SAMPLE_CENTERS", 16)
+    monkeypatch.setattr(greedy, "MIN_SAMPLE_CENTERS", 16)
     X, weights, want, _ = greedy_case(1100, True, None, False)
     assert indices(gpuseed.kmeanspp, CUDA, X, 40, sample_weight=weights) == want
 

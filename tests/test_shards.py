@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed.rows.shard import Shard
-from gpuseed.rows.sharded import LocalCrew
+from gpuseed.data.shard import Shard
+from gpuseed.data.sharded import ThreadExecutor
 from tests.calls import (
     FUNCTIONS,
     SEEDERS,
@@ -105,27 +105,31 @@ def test_shards_on_two_gpus(name):
 def test_two_gpus_work_at_the_same_time(monkeypatch):
     import cupy
 
-    both, tighten, devices = threading.Barrier(2, timeout=20), Shard.tighten, set()
+    both, update_min_distances, devices = (
+        threading.Barrier(2, timeout=20),
+        Shard.update_min_distances,
+        set(),
+    )
 
     def meet(self, *arguments):
         devices.add((self.matrix.values.device.id, cupy.cuda.runtime.getDevice()))
         both.wait()
-        return tighten(self, *arguments)
+        return update_min_distances(self, *arguments)
 
-    monkeypatch.setattr(Shard, "tighten", meet)
+    monkeypatch.setattr(Shard, "update_min_distances", meet)
     gpuseed.afkmc2([on_gpu(0, X[:90]), on_gpu(1, X[90:])], 4)
     assert devices == {(0, 0), (1, 1)}
 
 
 @for_each(["afkmc2", "exact"])
 def test_distant_shards_take_few_rounds_and_rows(name, monkeypatch):
-    k, rounds, ask = 1024, [], LocalCrew.ask
+    k, rounds, ask = 1024, [], ThreadExecutor.ask
 
     def count(self, requests):
         rounds.append(list(requests.values()))
         return ask(self, requests)
 
-    class Distant:
+    class Remote:
         chunks = None
 
         def __init__(self, rows):
@@ -134,12 +138,12 @@ def test_distant_shards_take_few_rounds_and_rows(name, monkeypatch):
         def __getitem__(self, which):
             return self.rows[which]
 
-    monkeypatch.setattr(LocalCrew, "ask", count)
+    monkeypatch.setattr(ThreadExecutor, "ask", count)
     rows = whole_numbers(60_000, 16)
-    indices = SEEDERS[name](list(map(Distant, np.split(rows, 4))), k)[1]
+    indices = SEEDERS[name](list(map(Remote, np.split(rows, 4))), k)[1]
     np.testing.assert_array_equal(host(indices), SEEDERS[name](rows, k)[1])
     assert len(rounds) <= 20
-    assert [requests[0].method for requests in rounds].count("tighten") == 1
+    assert [requests[0].method for requests in rounds].count("update_min_distances") == 1
     drawn = [len(r.arguments[0]) for requests in rounds for r in requests if r.method == "drawn"]
     assert k <= sum(drawn) < 200 * k
 

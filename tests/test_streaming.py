@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed.rows import shard
-from gpuseed.rows.matrices import Matrix
+from gpuseed.data import shard
+from gpuseed.data.matrices import Matrix
 from tests.calls import FUNCTIONS, SEEDERS, assert_same, call, for_each, whole_numbers
 from tests.devices import needs_emulator
 

@@ -9,7 +9,7 @@ BLOCK_SIZES = {
     "default": {},
     "short windows": {"round_work": 1e4},
     "long windows": {"round_work": 1e11},
-    "little memory": {"scratch_bytes": 1 << 16, "most_suppressed": 40},
+    "little memory": {"scratch_bytes": 1 << 16, "max_suppressed": 40},
 }
 
 
@@ -19,13 +19,13 @@ def set_backends(monkeypatch, **constants):
             monkeypatch.setattr(backend, name, value, raising=False)
 
 
-def set_patience(monkeypatch, steps):
+def set_max_rejections(monkeypatch, steps):
     if steps:
-        monkeypatch.setattr(proposal, "LEAST_PATIENCE", steps)
-        monkeypatch.setattr(proposal, "PATIENCE_VALUES", 0)
+        monkeypatch.setattr(proposal, "MIN_REJECTIONS", steps)
+        monkeypatch.setattr(proposal, "MAX_WINDOW_VALUES", 0)
 
 
 def use_tensor_cores(monkeypatch, wanted):
     """Always or never, where the hardware and the precision allow a choice."""
     for name in "CENTERS", "COLUMNS", "WORK":
-        monkeypatch.setattr(tiles, f"TENSOR_LEAST_{name}", 1 if wanted else float("inf"))
+        monkeypatch.setattr(tiles, f"TENSOR_MIN_{name}", 1 if wanted else float("inf"))

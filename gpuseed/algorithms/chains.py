@@ -17,26 +17,26 @@ import math
 import numpy as np
 
 from ..backends.interface import AT_ZERO, NOT_FINITE, UNMOVED, Array, HostArray, Points, Totals
-from .pace import STEP_BITS, Pace
 from .proposal import CHAINS, Proposal, empty_candidates
+from .schedule import STEP_BITS, BatchSchedule
 
 SPARE_CANDIDATES = 1024
 
 
 def extend_by_chains(proposal: Proposal, chain_length: int | None) -> None:
     """Adds the missing centers. A `chain_length` of None is endless."""
-    pace, rerun = Pace(proposal, wait=4.0), -1
+    schedule, rerun = BatchSchedule(proposal, wait=4.0), -1
     while proposal.missing:
         length = chain_length
         if proposal.done == rerun and chain_length is not None:
-            length, pace.most_chains = None, 1
-        failure = _run_block(proposal, length, pace)
+            length, schedule.max_chains = None, 1
+        failure = _run_block(proposal, length, schedule)
         if failure == UNMOVED and length is not None:
             failure = _run_in_pieces(proposal, length)
         if failure is not None:
             # The chain ran out of patience or ended on a center. It reruns as an endless one.
             proposal.rebuild()
-            pace, rerun = Pace(proposal, wait=2.0), proposal.done
+            schedule, rerun = BatchSchedule(proposal, wait=2.0), proposal.done
 
 
 class Block:
@@ -70,18 +70,18 @@ class Block:
         self.add(np.repeat(firsts - (ends - extra), extra) + np.arange(ends[-1]))
         self.lengths[chains] += extra
 
-    def read_further(self, stuck: HostArray, pace: Pace) -> None:
+    def read_further(self, stuck: HostArray, schedule: BatchSchedule) -> None:
         """Lengthens the chains that have not moved. Those out of room wait for a new block."""
         stalled, self._stuck_before = len(stuck) >= self._stuck_before, len(stuck) or math.inf
         if not len(stuck):
             return
         lengths, room = self.lengths[stuck], len(self._committed) - len(self.addresses)
-        extra = np.minimum(pace.extra_steps(lengths, stalled), self.longest[stuck] - lengths)
+        extra = np.minimum(schedule.extra_steps(lengths, stalled), self.longest[stuck] - lengths)
         fitting = int(extra.cumsum().searchsorted(room, side="right"))
         if fitting:
             self.lengthen(stuck[:fitting], extra[:fitting])
         else:
-            pace.least_window = int(lengths[0] + extra[0])
+            schedule.min_window = int(lengths[0] + extra[0])
         if fitting < len(stuck):
             self.keep(int(stuck[fitting]))
 
@@ -124,11 +124,11 @@ class Block:
         return results
 
 
-def _run_block(proposal: Proposal, chain_length: int | None, pace: Pace) -> int | None:
+def _run_block(proposal: Proposal, chain_length: int | None, schedule: BatchSchedule) -> int | None:
     """Commits the centers of some chains. If the chain after them can never win, says why."""
-    chains, window = pace.plan(chain_length)
+    chains, window = schedule.plan(chain_length)
     if chain_length is None:
-        longest = proposal.patience(proposal.missing - np.arange(chains))
+        longest = proposal.max_rejections(proposal.missing - np.arange(chains))
     else:
         longest = np.full(chains, min(chain_length, proposal.capacity))
     windows = np.minimum(window, longest)
@@ -154,13 +154,15 @@ def _run_block(proposal: Proposal, chain_length: int | None, pace: Pace) -> int 
         if hopeless.any():  # The chains after a hopeless one will be redrawn.
             block.keep(int(hopeless.argmax()) + 1)
         stuck = np.flatnonzero(((winners == UNMOVED) & ~hopeless)[: len(block)])
-        block.read_further(stuck, pace)
+        block.read_further(stuck, schedule)
         if len(block) <= settled:
             break
-        corrected = corrected or pace.wants_correction(len(block.addresses), len(block), len(stuck))
+        corrected = corrected or schedule.wants_correction(
+            len(block.addresses), len(block), len(stuck)
+        )
         assumed = (np.maximum(winners, UNMOVED) if corrected else assumed)[: len(block)]
 
-    pace.learn(lengths, window, settled)
+    schedule.learn(lengths, window, settled)
     proposal.advance(settled)
     return failure
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.interface import Array, Greed, Mixture, Points, Stream, spans
+from ..backends.interface import Array, GreedyParams, Mixture, Points, RngKey, spans
 from .proposal import SAMPLE, TRIALS, Exhausted, Proposal
 from .rejection import Survivors
 
 ROWS_PER_CENTER = 32
-LEAST_SAMPLE_CENTERS = 128
-LEAST_PHASE_END = 16
+MIN_SAMPLE_CENTERS = 128
+MIN_PHASE_END = 16
 PHASE_BITS = 40  # An address is a phase's number followed by a position.
 
 
@@ -35,8 +35,8 @@ def extend_greedily(proposal: Proposal, trials: int | None) -> None:
     sample, phase = None, 0
     while proposal.missing:
         phase += 1
-        end = min(k, max(2 * proposal.done, LEAST_PHASE_END))
-        size = ROWS_PER_CENTER * max(end, LEAST_SAMPLE_CENTERS)
+        end = min(k, max(2 * proposal.done, MIN_PHASE_END))
+        size = ROWS_PER_CENTER * max(end, MIN_SAMPLE_CENTERS)
         if size < n:
             sample = None  # Freed before the next is drawn.
             sample = _draw_sample(proposal, phase, size)
@@ -102,7 +102,7 @@ def _run_phase(proposal: Proposal, sample: Sample, phase: int, end: int, trials:
     if totals.potential == 0:
         proposal.rebuild()  # Tells duplicates from underflow, and raises for either.
         raise Exhausted
-    stream, mixture = Stream(proposal.key, TRIALS, 0), Mixture(1, totals.potential, 0)
+    stream, mixture = RngKey(proposal.key, TRIALS, 0), Mixture(1, totals.potential, 0)
     potential, stop_at = totals.potential, totals.potential / 2
     position, least = 0, 2 * trials
     while proposal.done < end and potential > stop_at:
@@ -125,14 +125,14 @@ def _run_phase(proposal: Proposal, sample: Sample, phase: int, end: int, trials:
         pairs = backend.close_pairs(pool, sample.rows, sample.distances, least)
 
         scored = slice(len(pairs.offsets) - 1)
-        greed = Greed(trials, sample.whole, end - proposal.done, potential, stop_at)
+        params = GreedyParams(trials, sample.whole, end - proposal.done, potential, stop_at)
         picks, used, potential = backend.pick_greedily(
             members[scored],
             backend.radii(stale, tests)[scored],
             pairs,
             sample.weights,
             sample.distances,
-            greed,
+            params,
         )
         proposal.append(sample.indices, sample.rows.values, picks)
         position, least = position + used, 2 * (trials if used else least)

@@ -8,14 +8,14 @@ import numpy as np
 
 from ..backends import open_backend
 from ..backends.interface import HostArray
+from ..data.shard import shard_of
+from ..data.source import Groups, Rows
 from ..progress import Progress
-from ..rows.shard import shard_of
-from ..rows.source import Groups, Rows
 from .seed import kmeanspp, seed
 
 BOUND_BYTES = 64  # Per row: 16 groups in float32.
-LEAST_GROUP_SIZE = 32
-LEAST_SKIPPING_ITERATIONS = 4
+MIN_GROUP_SIZE = 32
+MIN_SKIPPING_ITERATIONS = 4
 
 
 class Fit(NamedTuple):
@@ -66,8 +66,8 @@ def lloyd(
     rows: Rows, centers: HostArray, max_iter: int, tolerance: float, key: int, progress: Progress
 ) -> Fit:
     """Leaves the rows labelled by the centers that it returns."""
-    k, real = len(centers), rows.backend.real
-    group_of = _group(rows, centers) if max_iter >= LEAST_SKIPPING_ITERATIONS else None
+    k, compute_dtype = len(centers), rows.backend.compute_dtype
+    group_of = _group(rows, centers) if max_iter >= MIN_SKIPPING_ITERATIONS else None
     groups = None if group_of is None else Groups(group_of, np.zeros(group_of.max() + 1))
     sums, distinct, iteration = ClusterSums(centers), k, 0
     rows.forget_labels()
@@ -83,15 +83,15 @@ def lloyd(
         sums.add(change)
         means = sums.means()
         while sums.lost_digits(means):
-            sums = ClusterSums(means.astype(real))
+            sums = ClusterSums(means.astype(compute_dtype))
             sums.add(rows.sums(sums.anchors))
             means = sums.means()
         filled = sums.filled
-        if rows.unit:
+        if rows.normalize:
             lengths = np.linalg.norm(means, axis=1)
             filled &= lengths > 1e-6  # Rows that cancel give no direction.
             means /= np.where(filled, lengths, 1)[:, None]
-        moved = np.where(filled[:, None], means.astype(real), centers)
+        moved = np.where(filled[:, None], means.astype(compute_dtype), centers)
         distinct = k
         if filled.any() and not filled.all():
             distinct = _refill(rows, moved, filled, key + (iteration << 32))
@@ -122,14 +122,12 @@ def _refill(rows: Rows, centers: HostArray, filled: HostArray, key: int) -> int:
 def _group(rows: Rows, centers: HostArray) -> HostArray | None:
     """Groups of neighbouring centers, or None if keeping bounds on them would not pay."""
     k, d = centers.shape
-    count = min(BOUND_BYTES // centers.itemsize, k // LEAST_GROUP_SIZE)
+    count = min(BOUND_BYTES // centers.itemsize, k // MIN_GROUP_SIZE)
     if count < 2 or k * (d + 16) < rows.backend.skipping_work or rows.summary.n < 4 * k:
         return None
-    backend = open_backend(None, rows.backend.real)
+    backend = open_backend(None, rows.backend.compute_dtype)
     points = shard_of(centers, backend)
     with backend.active():
         # The fewest iterations that would use groups is also about enough to find them.
-        lloyd(
-            points, centers[:: k // count][:count], LEAST_SKIPPING_ITERATIONS - 1, 0, 0, Progress()
-        )
+        lloyd(points, centers[:: k // count][:count], MIN_SKIPPING_ITERATIONS - 1, 0, 0, Progress())
     return np.unique(points.output("labels"), return_inverse=True)[1].astype(np.int32)

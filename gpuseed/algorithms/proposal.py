@@ -18,18 +18,18 @@ from ..backends.interface import (
     HostArray,
     Mixture,
     Points,
-    Stream,
+    RngKey,
     Totals,
 )
+from ..data.source import Rows
 from ..progress import Progress
-from ..rows.source import Rows
 
 # The purposes of the random streams.
 FIRST, CHAINS, REJECTION, SAMPLE, TRIALS = range(5)
 
-LEAST_PATIENCE = 256
-CROWD, CROWDED_PATIENCE = 128, 32
-PATIENCE_VALUES = 1 << 23  # A chain's longest window must fit in memory.
+MIN_REJECTIONS = 256
+CROWD, CROWDED_REJECTIONS = 128, 32
+MAX_WINDOW_VALUES = 1 << 23  # A chain's longest window must fit in memory.
 
 
 class Exhausted(Exception):
@@ -56,10 +56,10 @@ class Proposal:
         self.totals = Totals(math.inf, math.inf)
         # The most candidates to hold at once, and the work of comparing one with a center.
         self.capacity = max(
-            4, self.backend.scratch_bytes // (rows.d * self.backend.real.itemsize + 64)
+            4, self.backend.scratch_bytes // (rows.d * self.backend.compute_dtype.itemsize + 64)
         )
         self.pair_work = rows.d + 16
-        self._ahead: tuple[Stream, HostArray, Candidates] | None = None
+        self._ahead: tuple[RngKey, HostArray, Candidates] | None = None
 
     @property
     def missing(self) -> int:
@@ -84,18 +84,20 @@ class Proposal:
         """Brings every row's bound down to its D², and moves on to fresh random numbers."""
         if self.done > self.covered:
             new = self.centers[self.covered : self.done]
-            self.totals = self.rows.check(self.rows.tighten(new, afresh=not self.covered))
+            self.totals = self.rows.check(
+                self.rows.update_min_distances(new, afresh=not self.covered)
+            )
         self.covered, self._ahead = self.done, None
         self.generation += 1
         if self.totals.potential == 0 and self.missing:
             raise Exhausted
 
-    def patience(self, missing: HostArray) -> HostArray:
+    def max_rejections(self, missing: HostArray) -> HostArray:
         """How many failed draws in a row cost as much as their share of a pass."""
-        n, most = self.rows.summary.n, PATIENCE_VALUES // (self.rows.d + 8)
+        n, most = self.rows.summary.n, MAX_WINDOW_VALUES // (self.rows.d + 8)
         # Once many rows are centers, most draws are wasted, and passes cost no more than draws do.
         crowded = len(self.centers) - missing >= max(CROWD, n // 4)
-        least = np.where(crowded, min(CROWDED_PATIENCE, LEAST_PATIENCE), LEAST_PATIENCE)
+        least = np.where(crowded, min(CROWDED_REJECTIONS, MIN_REJECTIONS), MIN_REJECTIONS)
         return np.maximum(least, np.minimum(n // missing, most))
 
     def uncovered(self) -> Points:
@@ -111,7 +113,7 @@ class Proposal:
         return Density(slope, base, self.totals.largest / (slope * self.totals.largest + base))
 
     def draw(self, purpose: int, addresses: HostArray, out: Candidates | None = None) -> Candidates:
-        backend, stream = self.backend, Stream(self.key, purpose, self.generation)
+        backend, stream = self.backend, RngKey(self.key, purpose, self.generation)
         if out is None:
             out = empty_candidates(backend, len(addresses), self.rows.d)
         places = self._places_ahead(stream, addresses)
@@ -131,12 +133,12 @@ class Proposal:
 
         Draws do not depend on the centers, so they can be made early. `later()` is increasing.
         """
-        stream = Stream(self.key, purpose, self.generation)
-        if self.rows.summary.distant and self._places_ahead(stream, soon) is None:
+        stream = RngKey(self.key, purpose, self.generation)
+        if self.rows.summary.remote and self._places_ahead(stream, soon) is None:
             self._ahead, addresses = None, later()[: self.capacity]
             self._ahead = stream, addresses, self.draw(purpose, addresses)
 
-    def _places_ahead(self, stream: Stream, addresses: HostArray) -> HostArray | None:
+    def _places_ahead(self, stream: RngKey, addresses: HostArray) -> HostArray | None:
         if self._ahead is None or self._ahead[0] != stream:
             return None
         held = self._ahead[1]

@@ -58,13 +58,13 @@ def extend_by_rejection(proposal: Proposal) -> None:
     while proposal.missing:
         # Conflicts within a block cost its size squared, and grow as it outnumbers the centers.
         wanted = min(
-            max(smallest_block, 3 * accepted), 3 * proposal.missing + 8, backend.most_suppressed
+            max(smallest_block, 3 * accepted), 3 * proposal.missing + 8, backend.max_suppressed
         )
         count = min(math.ceil(wanted / max(survival, 1 / 32)), proposal.capacity)
         later = min(8 * proposal.missing, 64 * (proposal.done - proposal.covered + 64))
         block = Survivors(proposal, REJECTION, position, count, later)
         survival = (len(block.places) + 1) / (count + 1)
-        places = block.places[: backend.most_suppressed]
+        places = block.places[: backend.max_suppressed]
         if len(places) < len(block.places):
             count = int(block.places[len(places)])
         if len(places):
@@ -74,7 +74,9 @@ def extend_by_rejection(proposal: Proposal) -> None:
         # The end of the block counts as one more acceptance, to measure the last run of rejections.
         marks = np.concatenate([[last_accepted - position], places, [count]])
         rejections = np.diff(marks)[: proposal.missing] - 1
-        too_long = rejections >= proposal.patience(proposal.missing - np.arange(len(rejections)))
+        too_long = rejections >= proposal.max_rejections(
+            proposal.missing - np.arange(len(rejections))
+        )
         accepted = int(too_long.argmax()) if too_long.any() else len(places)
         proposal.append(block.drawn.indices, block.drawn.rows, places[:accepted])
         if too_long.any():

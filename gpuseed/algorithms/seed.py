@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.interface import Array, HostArray, Mixture, Stream
+from ..backends.interface import Array, HostArray, Mixture, RngKey
+from ..data.source import Rows
 from ..progress import Progress
-from ..rows.source import Rows
 from .chains import extend_by_chains
 from .greedy import extend_greedily
 from .proposal import FIRST, Exhausted, Proposal, empty_candidates
@@ -64,7 +64,7 @@ def random_rows(proposal: Proposal) -> None:
         taken = backend.download(proposal.indices[: proposal.done])
         indices, places = np.unique(backend.download(drawn.indices), return_index=True)
         places = np.sort(places[~np.isin(indices, taken)])
-        if proposal.rows.unit:
+        if proposal.rows.normalize:
             places = places[backend.download(drawn.rows)[places].any(axis=1)]
         proposal.append(drawn.indices, drawn.rows, places[: proposal.missing])
         position += count
@@ -105,12 +105,12 @@ def _draw_first(proposal: Proposal) -> None:
         indices=proposal.indices[:1], rows=proposal.centers[:1]
     )
     proposal.draw(FIRST, address, first)
-    if rows.unit and not backend.download(first.rows).any():
+    if rows.normalize and not backend.download(first.rows).any():
         # From the origin, a zero row is at distance 0 and every other at distance 1.
-        potential = rows.check(rows.tighten(first.rows, afresh=True)).potential
+        potential = rows.check(rows.update_min_distances(first.rows, afresh=True)).potential
         if potential == 0:
             raise ValueError("metric='cosine' needs a row that is not zero and has positive weight")
-        stream, mixture = Stream(proposal.key, FIRST, 1), Mixture(1, potential, 0)
+        stream, mixture = RngKey(proposal.key, FIRST, 1), Mixture(1, potential, 0)
         points = backend.random_points(stream, address, mixture, first.tests)
         rows.draw(points, first.indices, first.rows, first.bounds)
     proposal.advance(1)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from .cpu import CpuBackend
-from .interface import Backend, Place
+from .interface import Backend, DeviceContext
 
 
-def open_backend(place: Place | None, real: np.dtype[Any]) -> Backend:
+def open_backend(context: DeviceContext | None, compute_dtype: np.dtype[Any]) -> Backend:
     """The backend that computes at `place` (None is the host) in precision `real`."""
-    if place is None:
-        return CpuBackend(real)
+    if context is None:
+        return CpuBackend(compute_dtype)
     from .cuda import CudaBackend
 
-    return CudaBackend(real, place)
+    return CudaBackend(compute_dtype, context)

@@ -26,7 +26,7 @@ def spans(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-class Place(NamedTuple):
+class DeviceContext(NamedTuple):
     """A GPU, and the caller's stream on it."""
 
     device: int
@@ -34,15 +34,15 @@ class Place(NamedTuple):
     cupy_caller: bool  # Whether scratch memory may stay in CuPy's current pool.
 
 
-class Stored(NamedTuple):
+class StridedView(NamedTuple):
     """Rows as the user stores them, in memory that the backend can read."""
 
     values: Array  # Any strides. bfloat16 is viewed as a 16-bit integer.
     element: str
-    unit: bool = False  # Read every row at length 1.
+    normalize: bool = False  # Read every row at length 1.
 
-    def cut(self, span: slice) -> Stored:
-        return Stored(self.values[span], self.element, self.unit)
+    def cut(self, span: slice) -> StridedView:
+        return StridedView(self.values[span], self.element, self.normalize)
 
 
 class Totals(NamedTuple):
@@ -50,7 +50,7 @@ class Totals(NamedTuple):
     largest: float  # The largest distance among rows of positive weight.
 
 
-class Stream(NamedTuple):
+class RngKey(NamedTuple):
     """One Philox sequence: with an address, it fixes two uniform numbers."""
 
     key: int
@@ -92,7 +92,7 @@ class Pairs(NamedTuple):
     distances: Array
 
 
-class Greed(NamedTuple):
+class GreedyParams(NamedTuple):
     """How `pick_greedily` picks, and when it stops."""
 
     trials: int
@@ -140,11 +140,11 @@ class Backend(ABC):
     round_work: ClassVar[float]  # Multiply-adds that take as long as one round of calls.
     draw_work: ClassVar[float]  # Multiply-adds that take as long as drawing one candidate.
     skipping_work: ClassVar[float]  # The k·d from which Lloyd's bounds save time.
-    most_suppressed: ClassVar[int]  # The most rows that `suppress` takes.
-    place: Place | None = None
+    max_suppressed: ClassVar[int]  # The most rows that `suppress` takes.
+    context: DeviceContext | None = None
 
-    def __init__(self, real: np.dtype[Any]) -> None:
-        self.real = real
+    def __init__(self, compute_dtype: np.dtype[Any]) -> None:
+        self.compute_dtype = compute_dtype
 
     # Memory
 
@@ -202,16 +202,18 @@ class Backend(ABC):
     def take(self, source: Array, indices: Array, out: Array | None = None) -> Array: ...
 
     @abstractmethod
-    def load(self, stored: Stored, indices: Array | None = None, out: Array | None = None) -> Array:
+    def load(
+        self, stored: StridedView, indices: Array | None = None, out: Array | None = None
+    ) -> Array:
         """Stored rows as dense rows: a view if they already are, unless `out` is given."""
 
-    def dense(self, rows: Array) -> Stored:
-        return Stored(rows, "float32" if self.real.itemsize == 4 else "float64")
+    def dense(self, rows: Array) -> StridedView:
+        return StridedView(rows, "float32" if self.compute_dtype.itemsize == 4 else "float64")
 
     # Distances
 
     @abstractmethod
-    def paired(self, stored: Stored, centers: Array, labels: Array | None, out: Array) -> None:
+    def paired(self, stored: StridedView, centers: Array, labels: Array | None, out: Array) -> None:
         """Each row's distance to its label's center, or to the first.
 
         It is 0 only for an equal row, and for a zero row that is read at unit length.
@@ -271,7 +273,7 @@ class Backend(ABC):
 
     @abstractmethod
     def random_points(
-        self, stream: Stream, addresses: HostArray, mixture: Mixture, tests: Array
+        self, stream: RngKey, addresses: HostArray, mixture: Mixture, tests: Array
     ) -> Array:
         """A point of the mixture for each address, and its uniform number in `tests`.
 
@@ -331,7 +333,7 @@ class Backend(ABC):
         pairs: Pairs,
         weights: Array | None,
         distances: Array,
-        greed: Greed,
+        params: GreedyParams,
     ) -> tuple[HostArray, int, float]:
         """From each `trials` live candidates in turn, picks the one that lowers `distances` most.
 

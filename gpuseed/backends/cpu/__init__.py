@@ -9,4 +9,4 @@ class CpuBackend(CpuSampling, CpuClusters, CpuPairs):
     round_work = 2e7
     draw_work = 3e4
     skipping_work = 2e4
-    most_suppressed = 2048
+    max_suppressed = 2048

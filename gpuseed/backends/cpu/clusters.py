@@ -13,7 +13,7 @@ from .floors import TILE_VALUES, as_centers, as_rows, positions
 from .memory import FEW_COLUMNS, squared_lengths
 
 FEW_CLUSTERS = 48  # Up to here, a product with a one-hot matrix beats np.bincount.
-MOST_RIVALS = 4  # Per row of a tile. Past that, listing them costs more than a search.
+MAX_RIVALS = 4  # Per row of a tile. Past that, listing them costs more than a search.
 
 Sums = tuple[HostArray | slice, HostArray]  # Some clusters, and a line of sums for each.
 
@@ -48,7 +48,7 @@ class CpuClusters(CpuDistances):
             reach = distances[chosen]
             close = (lowest <= reach).nonzero()[0]
             j, i = positions(~(floors.take(close, axis=1) > reach[close]))
-            few = len(i) <= MOST_RIVALS * len(chosen)
+            few = len(i) <= MAX_RIVALS * len(chosen)
             rivals.append((chosen[close[i]], group.numbers[j]) if few else None)
         return rivals
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..interface import Array, HostArray, Points, Stored, spans
+from ..interface import Array, HostArray, Points, StridedView, spans
 from .floors import TILE_VALUES, TILE_WIDTH, Tile, as_centers, as_rows, positions, slack, tiles
 from .memory import CpuMemory, squared_lengths
 
@@ -41,11 +41,11 @@ def offer(
 
 
 class CpuDistances(CpuMemory):
-    def paired(self, stored: Stored, centers: Array, labels: Array | None, out: Array) -> None:
+    def paired(self, stored: StridedView, centers: Array, labels: Array | None, out: Array) -> None:
         count, d = stored.values.shape
         height = self.cached_height(2 * d)
         buffer = self.empty((min(height, count), d))
-        in_place = self.is_dense(stored) and not stored.unit
+        in_place = self.is_dense(stored) and not stored.normalize
         # Subtracting a whole block at once spares NumPy a loop per row.
         own = centers[:1].repeat(len(buffer), axis=0) if labels is None else buffer
         for span in spans(count, height):
@@ -54,7 +54,7 @@ class CpuDistances(CpuMemory):
             if labels is not None:
                 own = self.take(centers, labels[span], differences if in_place else None)
             _sum_squares(np.subtract(rows, own[: len(rows)], out=differences), out[span])
-        if stored.unit:  # A zero row is about as far as the center is long.
+        if stored.normalize:  # A zero row is about as far as the center is long.
             length = squared_lengths(centers)[0 if labels is None else labels]
             suspects = np.flatnonzero(out == length)
             out[suspects[~self.load(stored, suspects).any(axis=1)]] = 0
@@ -176,7 +176,7 @@ class CpuDistances(CpuMemory):
         left = as_rows(Points(rows.values, centers.anchors))
         left[:, -2] *= restored
         # If x and c are close, they are about equally far from the origin.
-        trusted = np.abs(left[:, -2:-1]) * (2 * TRUSTED_SHARE) + np.finfo(self.real).tiny
+        trusted = np.abs(left[:, -2:-1]) * (2 * TRUSTED_SHARE) + np.finfo(self.compute_dtype).tiny
         for first, part in self._center_parts(centers):
             right = as_centers(part).copy()
             right[:, -1] *= restored

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..interface import Array, Backend, HostArray, Item, Result, Stored, spans
+from ..interface import Array, Backend, HostArray, Item, Result, StridedView, spans
 from .threads import Threads
 
 # Work on this much at a time stays in the cache. With less, NumPy's calls get so short that
@@ -54,8 +54,8 @@ def unit_scales(rows: HostArray) -> HostArray:
 
 
 class CpuMemory(Backend):
-    def __init__(self, real: np.dtype[Any]) -> None:
-        super().__init__(real)
+    def __init__(self, compute_dtype: np.dtype[Any]) -> None:
+        super().__init__(compute_dtype)
         self.threads = Threads()
 
     def active(self) -> Any:
@@ -65,7 +65,7 @@ class CpuMemory(Backend):
         return self.threads.map(work, items)
 
     def block_height(self, k: int, d: int) -> int:
-        by_memory = (8 << 20) // ((d + 32) * self.real.itemsize)
+        by_memory = (8 << 20) // ((d + 32) * self.compute_dtype.itemsize)
         by_time = (1 << 33) // (k * (d + 16))  # Ctrl-C waits for the blocks under way.
         return max(64, min(by_memory, by_time))
 
@@ -73,7 +73,7 @@ class CpuMemory(Backend):
         return 4 * self.cached_height(d)
 
     def cached_height(self, d: int) -> int:
-        return max(1, CACHED_BYTES // ((d + 2) * self.real.itemsize))
+        return max(1, CACHED_BYTES // ((d + 2) * self.compute_dtype.itemsize))
 
     def spare_bytes(self) -> int:
         if not hasattr(os, "sysconf"):
@@ -81,10 +81,10 @@ class CpuMemory(Backend):
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
-        return np.empty(shape, self.real if dtype is None else dtype)
+        return np.empty(shape, self.compute_dtype if dtype is None else dtype)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
-        return np.zeros(shape, self.real if dtype is None else dtype)
+        return np.zeros(shape, self.compute_dtype if dtype is None else dtype)
 
     def fill(self, out: Array, value: float) -> None:
         out.fill(value)
@@ -110,13 +110,17 @@ class CpuMemory(Backend):
         # With the default mode, NumPy would write to a buffer first.
         return source.take(indices, axis=0, out=out, mode="clip")
 
-    def is_dense(self, stored: Stored) -> bool:
+    def is_dense(self, stored: StridedView) -> bool:
         flags = stored.values.flags
-        return bool(stored.values.dtype == self.real and flags.c_contiguous and flags.aligned)
+        return bool(
+            stored.values.dtype == self.compute_dtype and flags.c_contiguous and flags.aligned
+        )
 
-    def load(self, stored: Stored, indices: Array | None = None, out: Array | None = None) -> Array:
+    def load(
+        self, stored: StridedView, indices: Array | None = None, out: Array | None = None
+    ) -> Array:
         values, dense = stored.values, self.is_dense(stored)
-        if dense and not stored.unit:
+        if dense and not stored.normalize:
             if indices is not None:
                 return self.take(values, indices, out)
             if out is None:
@@ -125,9 +129,9 @@ class CpuMemory(Backend):
         result = self.empty((count, d)) if out is None else out
         for span in spans(count, self.cached_height(d)):
             rows = values[span] if indices is None else values[indices[span]]
-            if not (dense and stored.unit):
+            if not (dense and stored.normalize):
                 _convert(rows, stored.element, result[span])
                 rows = result[span]
-            if stored.unit:
+            if stored.normalize:
                 np.multiply(rows, unit_scales(rows)[:, None], out=result[span])
         return result

@@ -10,7 +10,7 @@ from ..interface import Array, HostArray, Pairs, Points, spans
 from .distances import TRUSTED_SHARE, CpuDistances
 from .floors import TILE_VALUES, TILE_WIDTH, as_centers, as_rows, positions, slack
 
-MOST_BAND_HEIGHT = 1024
+MAX_BAND_HEIGHT = 1024
 
 
 class Found(NamedTuple):
@@ -32,7 +32,7 @@ class CpuPairs(CpuDistances):
             bands.append(self._band_pairs(band, others, radii))
             bands[-1].rows[:] += start
             start, found = start + len(band), found + len(bands[-1].rows)
-            height = max(least, min(MOST_BAND_HEIGHT, (most - found) * start // (found + 1)))
+            height = max(least, min(MAX_BAND_HEIGHT, (most - found) * start // (found + 1)))
         pairs = _joined(bands)
         return Pairs(pairs.rows.searchsorted(np.arange(start + 1)), *pairs[1:])
 

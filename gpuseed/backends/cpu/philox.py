@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..interface import HostArray, Stream, spans
+from ..interface import HostArray, RngKey, spans
 
 _MULTIPLIERS = np.array([[0xD2511F53], [0xCD9E8D57]], np.uint64)
 _KEY_STEPS = np.arange(10, dtype=np.uint64)[:, None, None] * np.array(
@@ -13,7 +13,7 @@ _KEY_STEPS = np.arange(10, dtype=np.uint64)[:, None, None] * np.array(
 _LOW, _HALF = np.array(0xFFFFFFFF, np.uint64), np.array(32, np.uint64)
 
 
-def uniforms(stream: Stream, addresses: HostArray) -> HostArray:
+def uniforms(stream: RngKey, addresses: HostArray) -> HostArray:
     """Two 53-bit uniform numbers per address, shaped (2, len(addresses)).
 
     The counter's words are the address's low and high half, the generation and the purpose.

@@ -14,11 +14,11 @@ from ..interface import (
     Array,
     Candidates,
     Density,
-    Greed,
+    GreedyParams,
     HostArray,
     Mixture,
     Pairs,
-    Stream,
+    RngKey,
     Totals,
 )
 from .memory import CpuMemory
@@ -66,7 +66,7 @@ class CpuSampling(CpuMemory):
         return table.totals
 
     def random_points(
-        self, stream: Stream, addresses: HostArray, mixture: Mixture, tests: Array
+        self, stream: RngKey, addresses: HostArray, mixture: Mixture, tests: Array
     ) -> Array:
         picks, tests[:] = uniforms(stream, addresses)
         share = mixture.share
@@ -98,9 +98,9 @@ class CpuSampling(CpuMemory):
 
     def radii(self, bounds: Array, tests: Array) -> Array:
         exact = tests * bounds
-        radii = exact.astype(self.real)
+        radii = exact.astype(self.compute_dtype)
         np.nextafter(radii, np.inf, out=radii, where=radii <= exact)
-        return np.maximum(radii, np.finfo(self.real).tiny)
+        return np.maximum(radii, np.finfo(self.compute_dtype).tiny)
 
     def reciprocals(self, values: Array) -> Array:
         return np.divide(1, values, out=np.zeros(len(values)), where=values > 0, dtype=np.float64)
@@ -157,19 +157,19 @@ class CpuSampling(CpuMemory):
         pairs: Pairs,
         weights: Array | None,
         distances: Array,
-        greed: Greed,
+        params: GreedyParams,
     ) -> tuple[HostArray, int, float]:
         offsets, columns, measured = pairs
         picks: list[int] = []
-        used, potential = 0, greed.potential
-        while len(picks) < greed.most and potential > greed.stop_at:
-            ahead = slice(used, used + 4 * greed.trials + 32)
+        used, potential = 0, params.potential
+        while len(picks) < params.most and potential > params.stop_at:
+            ahead = slice(used, used + 4 * params.trials + 32)
             tried = np.flatnonzero(distances[members[ahead]] >= radii[ahead])
-            if len(tried) < greed.trials:
+            if len(tried) < params.trials:
                 tried = np.flatnonzero(distances[members[used:]] >= radii[used:])
-                if len(tried) < greed.trials:
+                if len(tried) < params.trials:
                     break
-            tried = tried[: greed.trials]
+            tried = tried[: params.trials]
             stop = used + int(tried[-1]) + 1
 
             # A live candidate is paired with its own row at least, so its run is never empty.
@@ -182,7 +182,7 @@ class CpuSampling(CpuMemory):
             gains = np.add.reduceat(saved, offsets[used:stop] - run.start)[tried]
             tried += used
             scores = gains
-            if weights is not None and not greed.own_term:
+            if weights is not None and not params.own_term:
                 scores = gains - weights[members[tried]] * distances[members[tried]]
             best = int(scores.argmax())
 

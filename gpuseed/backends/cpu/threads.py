@@ -18,7 +18,7 @@ from ..interface import Item, Result
 from . import blas
 
 # Past this, the interpreter lock is the limit and each thread only costs scratch memory.
-MOST_THREADS = 16
+MAX_THREADS = 16
 
 _this_thread = threading.local()
 
@@ -56,7 +56,7 @@ class Threads:
     def active(self) -> Iterator[None]:
         # Overflow and NaN are found in the results, where the row at fault can be named.
         with blas.held() as allowed, np.errstate(all="ignore"):
-            self.count = min(allowed, _usable_cores(), MOST_THREADS)
+            self.count = min(allowed, _usable_cores(), MAX_THREADS)
             try:
                 yield
             finally:

@@ -9,4 +9,4 @@ class CudaBackend(CudaSampling, CudaClusters):
     round_work = 2e9
     draw_work = 2e5
     skipping_work = 2e6
-    most_suppressed = 8192
+    max_suppressed = 8192

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from ..interface import Place
+from ..interface import DeviceContext
 
 _INSTALL = (
     "Install gpuseed with the extra for your driver, `pip install '.[cuda12]'` or "
@@ -49,7 +49,9 @@ class _ForeignStream:
         return 0, self.pointer
 
 
-def find_place(device: int | None, stream: int | None = None, cupy_caller: bool = False) -> Place:
+def find_context(
+    device: int | None, stream: int | None = None, cupy_caller: bool = False
+) -> DeviceContext:
     """A GPU (None is the current one) with a foreign stream's handle, or CuPy's current stream."""
     cuda, count = cupy().cuda, count_devices()
     device = cuda.runtime.getDevice() if device is None else device
@@ -57,9 +59,9 @@ def find_place(device: int | None, stream: int | None = None, cupy_caller: bool 
         raise ValueError(f"device='cuda:{device}' does not exist: {count} GPUs are visible")
     with cuda.Device(device):
         if stream is None:
-            return Place(device, cuda.get_current_stream(), cupy_caller)
+            return DeviceContext(device, cuda.get_current_stream(), cupy_caller)
         foreign = cuda.Stream.from_external(_ForeignStream(stream)) if stream else cuda.Stream.null
-        return Place(device, foreign, cupy_caller)
+        return DeviceContext(device, foreign, cupy_caller)
 
 
 class Hardware(NamedTuple):

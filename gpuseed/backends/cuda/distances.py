@@ -6,17 +6,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..interface import Array, HostArray, Pairs, Points, Stored
+from ..interface import Array, HostArray, Pairs, Points, StridedView
 from . import tiles
 from .memory import THREADS, WARP, CudaMemory, blocks
 
 Selection: TypeAlias = Any  # int32 on the device: a count, then that many row numbers.
 
-MOST_QUEUED_WORK = 1 << 42  # Multiply-adds ahead of the host, so that Ctrl-C is heard in time.
+MAX_QUEUED_WORK = 1 << 42  # Multiply-adds ahead of the host, so that Ctrl-C is heard in time.
 
 
 class CudaDistances(CudaMemory):
-    def paired(self, stored: Stored, centers: Array, labels: Array | None, out: Array) -> None:
+    def paired(self, stored: StridedView, centers: Array, labels: Array | None, out: Array) -> None:
         self.launch_on_rows("paired_distances", stored, None, centers, centers, labels, out)
 
     def new_selection(self, count: int) -> Selection:
@@ -26,7 +26,7 @@ class CudaDistances(CudaMemory):
 
     def uses_tensor_cores(self, rows: Points, centers: Points) -> bool:
         k, d = centers.values.shape
-        return tiles.uses_tensor_cores(len(rows), k, d, self.real.itemsize, self.hardware)
+        return tiles.uses_tensor_cores(len(rows), k, d, self.compute_dtype.itemsize, self.hardware)
 
     def _packed(self, points: Points) -> tuple[Array, Array]:
         if "packed" not in points.derived:
@@ -41,8 +41,8 @@ class CudaDistances(CudaMemory):
         return points.derived["packed"]
 
     def _pace(self, rows: Points, centers: Points) -> None:
-        if self.queued_work > MOST_QUEUED_WORK:
-            self.place.stream.synchronize()
+        if self.queued_work > MAX_QUEUED_WORK:
+            self.context.stream.synchronize()
             self.queued_work = 0
         self.queued_work += len(rows) * centers.values.size
 
@@ -57,10 +57,10 @@ class CudaDistances(CudaMemory):
     ) -> None:
         m, (k, d) = len(rows), centers.values.shape
         tiling = tiling or tiles.direct_tiling(
-            m, k, self.real.itemsize, self.hardware, selection is not None
+            m, k, self.compute_dtype.itemsize, self.hardware, selection is not None
         )
         self._pace(rows, centers)
-        operands = rows.values, m, selection, centers.values, k, d, tiling.most_splits
+        operands = rows.values, m, selection, centers.values, k, d, tiling.max_splits
         self.kernel(name, tiling.variant)((tiling.blocks,), THREADS, *operands, *ending)
 
     def tensor_tile(
@@ -77,7 +77,7 @@ class CudaDistances(CudaMemory):
         packed_rows, packed_centers = self._packed(rows), self._packed(centers)
         padded_d = packed_rows[0].shape[1]
         self._pace(rows, centers)
-        operands = *packed_rows, m, selection, *packed_centers, k, padded_d, tiling.most_splits
+        operands = *packed_rows, m, selection, *packed_centers, k, padded_d, tiling.max_splits
         kernel = self.kernel(name, shared_bytes=tiles.TENSOR_SHARED_BYTES)
         kernel((tiling.blocks,), THREADS, *operands, *ending)
 
@@ -117,8 +117,10 @@ class CudaDistances(CudaMemory):
             )
             return
         m, (k, d) = len(rows), centers.values.shape
-        tiling = tiles.direct_tiling(m, k, self.real.itemsize, self.hardware, selection is not None)
-        size = tiling.most_shares(m)
+        tiling = tiles.direct_tiling(
+            m, k, self.compute_dtype.itemsize, self.hardware, selection is not None
+        )
+        size = tiling.max_shares(m)
         slots = self.empty(size), self.empty(size, np.int32)
         self.direct_tile("tile_nearest", rows, selection, centers, *slots, tiling=tiling)
         operands = rows.values, m, selection, centers.values, first_label, d
@@ -136,7 +138,7 @@ class CudaDistances(CudaMemory):
         """Lowers distances by the tensor tile's favourites. Returns the rows left in doubt."""
         m, (k, d) = len(rows), centers.values.shape
         tiling = tiles.filter_tiling(m, k, self.hardware)
-        size = tiling.most_shares(m) * tiles.TENSOR_SHARERS
+        size = tiling.max_shares(m) * tiles.TENSOR_SHARERS
         slots = self.empty(size), self.empty(size, np.int32), self.empty(size)
         close_calls = self.new_selection(m)
         self.tensor_tile("tensor_nearest", rows, selection, centers, *slots, tiling=tiling)

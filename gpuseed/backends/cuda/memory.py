@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..interface import Array, Backend, HostArray, Item, Place, Result, Stored, spans
+from ..interface import Array, Backend, DeviceContext, HostArray, Item, Result, StridedView, spans
 from .devices import cupy, hardware
 from .kernels import Kernel, load_kernel
 from .uploads import stream_slabs
@@ -18,7 +18,7 @@ from .uploads import stream_slabs
 THREADS, WARP = 256, 32
 KEPT_BYTES = 128 << 20  # Freeing costs more than a small call, so this much stays pooled.
 # A result outlives the call, so in the pool it would stay held after the caller has dropped it.
-MOST_POOLED_BYTES = 128 << 20
+MAX_POOLED_BYTES = 128 << 20
 
 
 @functools.cache
@@ -32,32 +32,32 @@ def blocks(count: int, per_block: int) -> int:
 
 
 class CudaMemory(Backend):
-    place: Place
+    context: DeviceContext
 
-    def __init__(self, real: np.dtype[Any], place: Place) -> None:
-        super().__init__(real)
-        self.place = place
+    def __init__(self, compute_dtype: np.dtype[Any], context: DeviceContext) -> None:
+        super().__init__(compute_dtype)
+        self.context = context
         self.cupy = cupy()
-        self.hardware = hardware(place.device)
-        self._real_name = real.name
+        self.hardware = hardware(context.device)
+        self._real_name = compute_dtype.name
         self.queued_work = 0.0
 
     @contextmanager
     def active(self) -> Iterator[None]:
         cuda = self.cupy.cuda
-        with cuda.Device(self.place.device), self.place.stream, ExitStack() as stack:
-            if not self.place.cupy_caller:
+        with cuda.Device(self.context.device), self.context.stream, ExitStack() as stack:
+            if not self.context.cupy_caller:
                 stack.enter_context(cuda.using_allocator(_own_pool().malloc))
             yield
 
     def release(self) -> None:
-        if not self.place.cupy_caller:
-            with self.cupy.cuda.Device(self.place.device):
+        if not self.context.cupy_caller:
+            with self.cupy.cuda.Device(self.context.device):
                 if _own_pool().total_bytes() > KEPT_BYTES:
                     _own_pool().free_all_blocks()
 
     def kernel(self, name: str, variant: str = "", shared_bytes: int = 0) -> Kernel:
-        return load_kernel(self.place.device, name, self._real_name, variant, shared_bytes)
+        return load_kernel(self.context.device, name, self._real_name, variant, shared_bytes)
 
     def launch(self, name: str, threads: int, *arguments: Any, variant: str = "") -> None:
         """Runs a kernel on a one-dimensional grid of at least `threads` threads."""
@@ -67,7 +67,7 @@ class CudaMemory(Backend):
         return map(work, items)
 
     def block_height(self, k: int, d: int) -> int:
-        by_memory = self.scratch_bytes // (max(d, 32) * self.real.itemsize)
+        by_memory = self.scratch_bytes // (max(d, 32) * self.compute_dtype.itemsize)
         by_time = (1 << 40) // (k * d)  # Ctrl-C cannot stop a kernel.
         return max(128, min(by_memory, by_time))
 
@@ -75,14 +75,14 @@ class CudaMemory(Backend):
         return (1 << 34) // max(d, 32)
 
     def spare_bytes(self) -> int:
-        return self.cupy.cuda.Device(self.place.device).mem_info[0] // 2
+        return self.cupy.cuda.Device(self.context.device).mem_info[0] // 2
 
     def _allocate(
         self, make: Callable[..., Array], shape: int | tuple[int, ...], dtype: Any
     ) -> Array:
-        dtype, cuda = np.dtype(self.real if dtype is None else dtype), self.cupy.cuda
+        dtype, cuda = np.dtype(self.compute_dtype if dtype is None else dtype), self.cupy.cuda
         count = math.prod(shape) if isinstance(shape, tuple) else shape
-        if count * dtype.itemsize > MOST_POOLED_BYTES and not self.place.cupy_caller:
+        if count * dtype.itemsize > MAX_POOLED_BYTES and not self.context.cupy_caller:
             # If this fails, the pool frees what it can, and raises a MemoryError if it must.
             with suppress(cuda.runtime.CUDARuntimeError), cuda.using_allocator(None):
                 return make(shape, dtype)
@@ -124,7 +124,7 @@ class CudaMemory(Backend):
     def stream(
         self, read: Callable[[slice], HostArray], slabs: Sequence[slice], pinned: bool
     ) -> Iterator[Array]:
-        return stream_slabs(read, slabs, pinned, self.place.stream)
+        return stream_slabs(read, slabs, pinned, self.context.stream)
 
     def take(self, source: Array, indices: Array, out: Array | None = None) -> Array:
         if out is None:
@@ -134,7 +134,7 @@ class CudaMemory(Backend):
         return out
 
     def launch_on_rows(
-        self, name: str, stored: Stored, indices: Array | None, partner: Array, *arguments: Any
+        self, name: str, stored: StridedView, indices: Array | None, partner: Array, *arguments: Any
     ) -> None:
         """Runs a kernel of stored_rows.cuh. `partner` is the dense array that it also reads or
         writes in chunks."""
@@ -151,16 +151,26 @@ class CudaMemory(Backend):
         self.launch(
             name,
             count * lanes,
-            *(values, row_stride // size, column_stride // size, d, lanes, aligned, stored.unit),
+            *(
+                values,
+                row_stride // size,
+                column_stride // size,
+                d,
+                lanes,
+                aligned,
+                stored.normalize,
+            ),
             *(indices, count, *arguments),
             variant=f"ELEMENT={stored.element}",
         )
 
-    def load(self, stored: Stored, indices: Array | None = None, out: Array | None = None) -> Array:
+    def load(
+        self, stored: StridedView, indices: Array | None = None, out: Array | None = None
+    ) -> Array:
         values = stored.values
         if out is None:
             dense = stored.element == self._real_name and values.flags.c_contiguous
-            if dense and indices is None and not stored.unit:
+            if dense and indices is None and not stored.normalize:
                 return values
             out = self.empty((len(values if indices is None else indices), values.shape[1]))
         self.launch_on_rows("gather", stored, indices, out, out)

@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..interface import Array, Candidates, Density, Greed, HostArray, Mixture, Pairs, Stream, Totals
+from ..interface import (
+    Array,
+    Candidates,
+    Density,
+    GreedyParams,
+    HostArray,
+    Mixture,
+    Pairs,
+    RngKey,
+    Totals,
+)
 from .memory import WARP, CudaMemory, blocks
 
 
@@ -37,7 +47,7 @@ class CudaSampling(CudaMemory):
         return Totals(*self.download(table.sums[-2:]).tolist())
 
     def random_points(
-        self, stream: Stream, addresses: HostArray, mixture: Mixture, tests: Array
+        self, stream: RngKey, addresses: HostArray, mixture: Mixture, tests: Array
     ) -> Array:
         count = len(addresses)
         points = self.empty(count, np.float64)
@@ -104,11 +114,20 @@ class CudaSampling(CudaMemory):
         pairs: Pairs,
         weights: Array | None,
         distances: Array,
-        greed: Greed,
+        params: GreedyParams,
     ) -> tuple[HostArray, int, float]:
-        out = self.zeros(3 + min(greed.most, len(members) // greed.trials), np.float64)
+        out = self.zeros(3 + min(params.most, len(members) // params.trials), np.float64)
         self.kernel("pick_greedily")(
-            (1,), WARP * WARP, members, radii, len(members), *pairs, weights, distances, *greed, out
+            (1,),
+            WARP * WARP,
+            members,
+            radii,
+            len(members),
+            *pairs,
+            weights,
+            distances,
+            *params,
+            out,
         )
         report = self.download(out)
         picks, used, potential = report[:3].tolist()

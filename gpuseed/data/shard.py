@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.interface import Array, Backend, HostArray, Points, Result, Stored, Totals, spans
+from ..backends.interface import (
+    Array,
+    Backend,
+    HostArray,
+    Points,
+    Result,
+    StridedView,
+    Totals,
+    spans,
+)
 from ..progress import Progress
 from .labelling import GroupedCenters, relabel_block
 from .matrices import DeviceMatrix, HostMatrix, Matrix
@@ -23,28 +32,28 @@ class Shard(Rows):
         self,
         matrix: Matrix,
         weights: HostArray | None,
-        unit: bool,
+        normalize: bool,
         backend: Backend,
         progress: Progress | None = None,
         state: RowState | None = None,
     ) -> None:
-        self.matrix, self.unit, self.backend = matrix, unit, backend
+        self.matrix, self.normalize, self.backend = matrix, normalize, backend
         self.n, self.d = matrix.shape
         self.progress = progress or Progress()
         self.state = state or RowState()
         self._host_weights = weights
         if weights is None:
-            self.summary = Summary(self.n, self.n, self.n, matrix.distant)
+            self.summary = Summary(self.n, self.n, self.n, matrix.remote)
         else:
             with np.errstate(over="ignore"):
                 total = float(weights.sum(dtype=np.float64))
-            self.summary = Summary(self.n, total, int(np.count_nonzero(weights)), matrix.distant)
+            self.summary = Summary(self.n, total, int(np.count_nonzero(weights)), matrix.remote)
 
     # Reading
 
     @property
     def _in_place(self) -> bool:
-        mine, its = self.backend.place, self.matrix.place
+        mine, its = self.backend.context, self.matrix.context
         if not self.matrix.in_memory or mine is None or its is None:
             return self.matrix.in_memory and mine is its
         return mine.device == its.device and mine.stream.ptr == its.stream.ptr
@@ -52,13 +61,15 @@ class Shard(Rows):
     @property
     def _weights(self) -> Array | None:
         if self.state.weights is None and self._host_weights is not None:
-            if self.backend.place is None:
+            if self.backend.context is None:
                 return self._host_weights
             self.state.weights = self.backend.upload(self._host_weights.astype(np.float64))
         return self.state.weights
 
     def _slab_height(self) -> int:
-        row_bytes = self.d * max(self.backend.real.itemsize, self.matrix.values.dtype.itemsize)
+        row_bytes = self.d * max(
+            self.backend.compute_dtype.itemsize, self.matrix.values.dtype.itemsize
+        )
         height, chunk = max(1, SLAB_BYTES // row_bytes), self.matrix.chunk_height
         return (
             max(chunk, height // chunk * chunk)
@@ -66,16 +77,16 @@ class Shard(Rows):
             else height
         )
 
-    def _slabs(self) -> Iterator[tuple[int, Stored]]:
+    def _slabs(self) -> Iterator[tuple[int, StridedView]]:
         matrix = self.matrix
         if self._in_place:
-            yield 0, Stored(matrix.values, matrix.element, self.unit)
+            yield 0, StridedView(matrix.values, matrix.element, self.normalize)
             return
         slabs = spans(self.n, self._slab_height())
         for turn, values in enumerate(self.backend.stream(matrix.read, slabs, matrix.pinned)):
-            yield slabs[turn].start, Stored(values, matrix.host_element, self.unit)
+            yield slabs[turn].start, StridedView(values, matrix.host_element, self.normalize)
 
-    def _scan(self, work: Callable[[slice, Stored], Result], height: int) -> Iterator[Result]:
+    def _scan(self, work: Callable[[slice, StridedView], Result], height: int) -> Iterator[Result]:
         """One pass: `work` on each block's span and rows, with results in order."""
         for start, slab in self._slabs():
             blocks = [
@@ -86,14 +97,14 @@ class Shard(Rows):
                 yield result
                 self.progress.scanned(len(blocks[turn][1].values))
 
-    def _each_block(self, work: Callable[[slice, Stored], object], height: int) -> None:
+    def _each_block(self, work: Callable[[slice, StridedView], object], height: int) -> None:
         for _ in self._scan(work, height):
             pass
 
     def _gather(self, indices: Array, out: Array) -> Array:
         backend, matrix = self.backend, self.matrix
         if self._in_place and not matrix.on_disk:
-            stored = Stored(matrix.values, matrix.element, self.unit)
+            stored = StridedView(matrix.values, matrix.element, self.normalize)
             return backend.load(stored, backend.upload(indices), out)
         wanted = backend.download(indices)
         for span in spans(len(wanted), max(1, backend.scratch_bytes // (self.d * out.itemsize))):
@@ -102,20 +113,20 @@ class Shard(Rows):
             backend.load(stored, backend.upload(places), out[span])
         return out
 
-    def _brought(self, rows: HostArray) -> Stored:
+    def _brought(self, rows: HostArray) -> StridedView:
         native = rows.astype(rows.dtype.newbyteorder("="), copy=False)
-        return Stored(self.backend.upload(native), self.matrix.host_element, self.unit)
+        return StridedView(self.backend.upload(native), self.matrix.host_element, self.normalize)
 
     def keep_close(self) -> None:
         backend, matrix = self.backend, self.matrix
-        if self._in_place or backend.place is None or not self.n:
+        if self._in_place or backend.context is None or not self.n:
             return
         dtype = matrix.read(slice(0, 1)).dtype.newbyteorder("=")
         if self.n * self.d * dtype.itemsize <= backend.spare_bytes():
             values = backend.empty(matrix.shape, dtype)
             for start, slab in self._slabs():
                 backend.copy(slab.values, values[start : start + len(slab.values)])
-            self.matrix = DeviceMatrix(values, matrix.host_element, backend.place)
+            self.matrix = DeviceMatrix(values, matrix.host_element, backend.context)
 
     def take(self, indices: HostArray) -> Array:
         return self._gather(indices, self.backend.empty((len(indices), self.d)))
@@ -124,7 +135,9 @@ class Shard(Rows):
         """All rows, which must not be written to."""
         backend = self.backend
         if self._in_place:
-            return backend.load(Stored(self.matrix.values, self.matrix.element, self.unit))
+            return backend.load(
+                StridedView(self.matrix.values, self.matrix.element, self.normalize)
+            )
         rows = backend.empty((self.n, self.d))
         for start, slab in self._slabs():
             backend.load(slab, out=rows[start : start + len(slab.values)])
@@ -154,7 +167,7 @@ class Shard(Rows):
             self.state.bounds = self.backend.empty(self.n)
         return self.state.bounds
 
-    def tighten(self, centers: Array, afresh: bool) -> Totals:
+    def update_min_distances(self, centers: Array, afresh: bool) -> Totals:
         backend, bounds = self.backend, self._new_bounds()
         centers = backend.upload(centers)
         if afresh:
@@ -164,7 +177,7 @@ class Shard(Rows):
             )
         rest = Points(centers[1:] if afresh else centers)
 
-        def lower(span: slice, block: Stored) -> None:
+        def lower(span: slice, block: StridedView) -> None:
             rows = Points(backend.load(block), rest.anchors)
             backend.nearest(rows, rest, bounds[span], backend.zeros(len(rows), np.int64))
 
@@ -188,8 +201,8 @@ class Shard(Rows):
 
     def usable(self, count: int) -> HostArray:
         usable = np.ones(self.n, bool) if self._host_weights is None else self._host_weights > 0
-        if self.unit:  # Only a zero row is at distance 0 from the origin.
-            self.tighten(self.backend.zeros((1, self.d)), afresh=True)
+        if self.normalize:  # Only a zero row is at distance 0 from the origin.
+            self.update_min_distances(self.backend.zeros((1, self.d)), afresh=True)
             usable &= self.backend.download(self.state.bounds) > 0
         return np.flatnonzero(usable)[:count].copy()
 
@@ -207,11 +220,11 @@ class Shard(Rows):
         state.labels = labels
         grouped = None
         if groups is not None and not first_time:
-            needed = self.n * len(groups.drifts) * backend.real.itemsize
+            needed = self.n * len(groups.drifts) * backend.compute_dtype.itemsize
             if state.group_bounds or needed <= backend.spare_bytes():
                 grouped = GroupedCenters(backend, everyone, groups, state.group_bounds)
 
-        def work(span: slice, block: Stored) -> Callable[[Array], None] | None:
+        def work(span: slice, block: StridedView) -> Callable[[Array], None] | None:
             rows, mine = Points(backend.load(block), everyone.anchors), labels[span]
             previous = None if first_time or anchors is None else backend.copy(mine)
             relabel_block(backend, rows, everyone, distances[span], mine, grouped, span.start)
@@ -226,7 +239,9 @@ class Shard(Rows):
         self._each_block(work, height)
         return None
 
-    def _added_up(self, work: Callable[[slice, Stored], Any], height: int, k: int) -> HostArray:
+    def _added_up(
+        self, work: Callable[[slice, StridedView], Any], height: int, k: int
+    ) -> HostArray:
         on_backend = self.backend.empty_sums(k, self.d)
         # If it had a name, the scan and its buffers would live on in an error's traceback.
         for add_to in self._scan(work, height):
@@ -239,7 +254,7 @@ class Shard(Rows):
         backend, weights, labels = self.backend, self._weights, self.output("labels")
         anchors = backend.upload(anchors)
 
-        def work(span: slice, block: Stored) -> Callable[[Array], None]:
+        def work(span: slice, block: StridedView) -> Callable[[Array], None]:
             block_weights = None if weights is None else weights[span]
             return backend.moves(backend.load(block), block_weights, None, labels[span], anchors)
 
@@ -247,23 +262,28 @@ class Shard(Rows):
 
     def spread(self) -> Spread:
         backend = self.backend
-        plain = Shard(self.matrix, None, self.unit, backend, self.progress)
+        plain = Shard(self.matrix, None, self.normalize, backend, self.progress)
         plain.state.labels = backend.zeros(self.n, np.int64)
         anchor = backend.download(self.take(np.zeros(1, np.int64)))
         mean = anchor[0] + plain.sums(anchor)[0, : self.d] / self.n
-        return Spread(mean, plain.tighten(mean[None].astype(backend.real), afresh=True).potential)
+        return Spread(
+            mean,
+            plain.update_min_distances(
+                mean[None].astype(backend.compute_dtype), afresh=True
+            ).potential,
+        )
 
     def measure(self, centers: Array) -> Totals:
         backend = self.backend
         everyone = Points(backend.upload(centers))
         shape = self.n, len(everyone)
         # A matrix for rows that live elsewhere is collected on the host, a block at a time.
-        remote = backend.place is not None and not self._in_place
+        remote = backend.context is not None and not self._in_place
         matrix = self.state.matrix = (
-            np.empty(shape, backend.real) if remote else backend.empty(shape)
+            np.empty(shape, backend.compute_dtype) if remote else backend.empty(shape)
         )
 
-        def work(span: slice, block: Stored) -> Array:
+        def work(span: slice, block: StridedView) -> Array:
             rows = Points(backend.load(block), everyone.anchors)
             out = backend.empty((len(rows), shape[1])) if remote else matrix[span]
             largest = backend.distance_matrix(rows, everyone, out)

@@ -14,7 +14,7 @@ class Summary(NamedTuple):
     n: int
     weight: float
     positive: int  # Rows of positive weight.
-    distant: bool  # Whether each request for rows is slow enough to be worth batching.
+    remote: bool  # Whether each request for rows is slow enough to be worth batching.
 
 
 class Groups(NamedTuple):
@@ -41,10 +41,10 @@ class Rows(ABC):
     backend: Backend
     summary: Summary
     d: int
-    unit: bool
+    normalize: bool
 
     @abstractmethod
-    def tighten(self, centers: Array, afresh: bool) -> Totals:
+    def update_min_distances(self, centers: Array, afresh: bool) -> Totals:
         """One pass, which lowers each bound to the distance to the nearest of `centers`."""
 
     @abstractmethod
@@ -111,7 +111,7 @@ class Rows(ABC):
 
     def check(self, totals: Totals) -> Totals:
         """Refuses distances that are NaN, or that the working precision cannot hold."""
-        limits = np.finfo(self.backend.real)
+        limits = np.finfo(self.backend.compute_dtype)
         if not totals.potential < np.inf:
             self.refuse_if_not_finite()
             raise ValueError(

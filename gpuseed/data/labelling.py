@@ -42,7 +42,7 @@ def relabel_block(
     if first_row not in groups.bounds:
         groups.bounds[first_row] = backend.zeros((len(groups.members), len(rows)))
     bounds = groups.bounds[first_row]
-    margin = (rows.values.shape[1] + 8) * float(np.finfo(backend.real).eps)
+    margin = (rows.values.shape[1] + 8) * float(np.finfo(backend.compute_dtype).eps)
 
     backend.paired(backend.dense(rows.values), centers.values, labels, distances)
     notes = [

@@ -19,12 +19,12 @@ import numpy as np
 
 from ..backends.cpu.threads import single_threaded
 from ..backends.interface import Backend
+from ..data.matrices import as_matrix, as_weights, check_weights_shape, is_a
+from ..data.shard import Shard
+from ..data.sharded import Executor, Request, answer
+from ..data.source import Summary
+from ..data.state import RowState
 from ..progress import Progress
-from .matrices import as_matrix, as_weights, check_weights_shape, is_a
-from .shard import Shard
-from .sharded import Crew, Request, answer
-from .source import Summary
-from .state import RowState
 
 OpenShard = Callable[[Any, Any, RowState | None], Shard]
 Key = tuple[Any, ...]
@@ -32,13 +32,13 @@ Key = tuple[Any, ...]
 INLINE_BYTES = 1 << 16  # A larger request for all chunks is sent once a worker, not once a chunk.
 SUMMED_AT_ONCE = 4
 
-_WRITING = {"tighten", "relabel", "usable"}  # These write to the state's arrays.
+_WRITING = {"update_min_distances", "relabel", "usable"}  # These write to the state's arrays.
 _KEPT = {*_WRITING, "forget_labels", "measure", "totals"}
 
 
 # Neither is a tuple, which Dask would search for tasks and keys.
 @dataclass(eq=False, repr=False)
-class _Errand:
+class _Task:
     open_shard: OpenShard
     request: Request
     progress: Progress | None
@@ -54,19 +54,19 @@ class _Served:
 
 
 def _serve(
-    errand: _Errand, height: int, width: int, chunk: Any, weights: Any, before: _Served | None
+    task: _Task, height: int, width: int, chunk: Any, weights: Any, before: _Served | None
 ) -> _Served:
     if chunk.shape != (height, width):
         raise ValueError(
             f"A chunk of X has the shape {chunk.shape}, but X.chunks says {(height, width)}: "
             "pass chunks= to the function that made X"
         )
-    shard = errand.open_shard(chunk, weights, before.state if before else None)
-    shard.progress = errand.progress or shard.progress
+    shard = task.open_shard(chunk, weights, before.state if before else None)
+    shard.progress = task.progress or shard.progress
     with single_threaded():
         with shard.backend.active():
-            shard.state = shard.state.copy(shard.backend, errand.request.method in _WRITING)
-        reply = answer(shard, errand.request)
+            shard.state = shard.state.copy(shard.backend, task.request.method in _WRITING)
+        reply = answer(shard, task.request)
     return _Served(shard.state, reply)
 
 
@@ -78,11 +78,11 @@ def _reply_only(*arguments: Any) -> Any:
     return _serve(*arguments).reply
 
 
-def _output(errand: _Errand, chunk: Any, before: _Served | None) -> Any:
-    shard = errand.open_shard(chunk, None, before.state if before else None)
-    name, nothing, export = errand.request.arguments
+def _output(task: _Task, chunk: Any, before: _Served | None) -> Any:
+    shard = task.open_shard(chunk, None, before.state if before else None)
+    name, nothing, export = task.request.arguments
     values = shard.output(name) if shard.n else nothing
-    return export(values, shard.backend, chunk, shard.matrix.place)
+    return export(values, shard.backend, chunk, shard.matrix.context)
 
 
 def _new_name(purpose: str) -> str:
@@ -138,7 +138,7 @@ def sum_by_chunk(array: Any, weights: Any, weights_name: str, total: Callable[..
     return sum(dask.compute(*map(dask.delayed(total), _pieces(array), cut)))
 
 
-class DaskCrew(Crew):
+class DaskExecutor(Executor):
     """A round is one plain graph: a task a chunk, and one more if it leaves a state behind."""
 
     def __init__(
@@ -171,15 +171,15 @@ class DaskCrew(Crew):
 
     def summaries(self) -> list[Summary]:
         if self._weights[0] is None:
-            return [Summary(n, n, n, distant=True) for n in self._heights]
+            return [Summary(n, n, n, remote=True) for n in self._heights]
         return self.ask(dict.fromkeys(range(self.size), Request("summary")))
 
     def _graph_of(self, keys: list[Any]) -> dict[Any, Any]:
         return {key: self._held[key] for key in keys if key is not None}
 
-    def _errand(self, request: Request) -> _Errand:
+    def _task(self, request: Request) -> _Task:
         # A copy, because Dask may run it again after the caller has reused its arrays.
-        return _Errand(self._open_shard, copy.deepcopy(request), self._progress)
+        return _Task(self._open_shard, copy.deepcopy(request), self._progress)
 
     def _run(self, graph: dict[Any, Any], kept: list[Key], fetched: list[Key]) -> list[Any]:
         """Holds the results at `kept` where they were computed, and returns those at `fetched`."""
@@ -203,17 +203,17 @@ class DaskCrew(Crew):
             self._width = len(first.arguments[0])
         name, reply_name, keeps = _new_name(first.method), _new_name("reply"), first.method in _KEPT
         graph: dict[Any, Any] = {}
-        common: Any = self._errand(first)
+        common: Any = self._task(first)
         large = sum(getattr(value, "nbytes", 0) for value in first.arguments) > INLINE_BYTES
         if large and sum(request is first for request in requests.values()) > 1:
             key = _new_name("request")
             graph[key], common = common, key
         for member, request in requests.items():
             inputs = [self._chunks[member], self._weights[member], self._states[member]]
-            errand = common if request is first else self._errand(request)
+            task = common if request is first else self._task(request)
             shape = self._heights[member], self._array.shape[1]
             graph |= self._graph_of(inputs)
-            graph[name, member] = (_serve if keeps else _reply_only, errand, *shape, *inputs)
+            graph[name, member] = (_serve if keeps else _reply_only, task, *shape, *inputs)
             if keeps:
                 graph[reply_name, member] = _reply, (name, member)
         served: list[Key] = [(name, member) for member in requests]
@@ -227,17 +227,17 @@ class DaskCrew(Crew):
         return replies
 
     def output(self, name: str, members: list[int], backend: Backend) -> Any:
-        dtype = np.dtype(np.int64) if name == "labels" else backend.real
+        dtype = np.dtype(np.int64) if name == "labels" else backend.compute_dtype
         tail = (self._width,) if name == "matrix" else ()
         nothing = np.empty((0, *tail), dtype)
-        errand = self._errand(Request("output", (name, nothing, self._export)))
+        task = self._task(Request("output", (name, nothing, self._export)))
         label, graph = _new_name(name), self._graph_of([*self._chunks, *self._states])
         for member, inputs in enumerate(zip(self._chunks, self._states, strict=True)):
-            graph[(label, member) + (0,) * len(tail)] = (_output, errand, *inputs)
+            graph[(label, member) + (0,) * len(tail)] = (_output, task, *inputs)
         like = self._array._meta
         return dask.array.Array(
             graph,
             label,
             (self._heights, *((width,) for width in tail)),
-            meta=self._export(nothing, backend, like, as_matrix(like, "X").place),
+            meta=self._export(nothing, backend, like, as_matrix(like, "X").context),
         ).persist(optimize_graph=False)

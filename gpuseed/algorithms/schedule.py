@@ -13,12 +13,12 @@ STEP_BITS = 32  # An address is a center's number followed by a step.
 STEPS_AHEAD = 64
 
 
-class Pace:
+class BatchSchedule:
     def __init__(self, proposal: Proposal, wait: float) -> None:
         self._proposal = proposal
         self._wait = wait  # The mean number of steps until a chain leaves the dummy state.
-        self.most_chains = 32
-        self.least_window = 1
+        self.max_chains = 32
+        self.min_window = 1
 
     def plan(self, chain_length: int | None) -> tuple[int, int]:
         """The number of chains in the next block, and their first window."""
@@ -27,16 +27,16 @@ class Pace:
         # Larger blocks take fewer rounds, but corrections grow with the square of their size.
         chain_work = (whole or 2 * self._wait) * proposal.pair_work
         balanced = int(math.sqrt(5 * proposal.backend.round_work / chain_work))
-        chains = max(1, min(proposal.missing, self.most_chains, max(balanced, proposal.done // 16)))
+        chains = max(1, min(proposal.missing, self.max_chains, max(balanced, proposal.done // 16)))
         if whole:
             window = depth = held = whole
         else:
             longest = chain_length or 1 << 31
-            window = min(max(self._window(chains, chains), self.least_window), longest)
+            window = min(max(self._window(chains, chains), self.min_window), longest)
             depth = min(max(STEPS_AHEAD, int(12 * self._wait), window), longest)
             held = max(window, 3 * min(int(self._wait), window))
-        self.least_window = 1
-        if proposal.rows.summary.distant:
+        self.min_window = 1
+        if proposal.rows.summary.remote:
             chains = max(1, min(chains, proposal.capacity // depth))
             self._read_ahead(chains, min(window, proposal.capacity), min(depth, proposal.capacity))
         return max(1, min(chains, proposal.capacity // held)), window
@@ -54,7 +54,7 @@ class Pace:
         """Waits are geometric, so the share of chains that outgrew their window gives the mean."""
         outgrown = (np.count_nonzero(lengths > window) + 0.5) / (len(lengths) + 1)
         self._wait = max(1.0, min(window / -math.log(outgrown), float(lengths.mean())))
-        self.most_chains = max(1, 3 * settled)
+        self.max_chains = max(1, 3 * settled)
 
     def _window(self, chains: int, rivals: int) -> int:
         """Long enough for every chain if that costs less than a round, or else for about half."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..backends import open_backend
-from ..backends.cuda.devices import cupy, find_place
-from ..backends.interface import Array, HostArray, Place, Stored
+from ..backends.cuda.devices import cupy, find_context
+from ..backends.interface import Array, DeviceContext, HostArray, StridedView
 
 _DLPACK_CUDA = (2, 13)  # Device and managed memory.
 
@@ -41,11 +41,11 @@ def precision_for(element: str) -> np.dtype[Any]:
 class Matrix:
     """Rows that are read by slicing, as from HDF5 or Zarr. The base of the other kinds."""
 
-    place: Place | None = None
+    context: DeviceContext | None = None
     in_memory = False  # Whether `values` can be read in place by a backend at `place`.
     on_disk = False  # Whether scattered rows are best read in sorted order.
     pinned = False
-    distant = True
+    remote = True
 
     def __init__(self, values: Any, element: str) -> None:
         self.values, self.element = values, element
@@ -75,7 +75,7 @@ def _plain(rows: HostArray) -> HostArray:
 
 class HostMatrix(Matrix):
     in_memory = True
-    distant = False
+    remote = False
 
     def __init__(self, values: HostArray, element: str, pinned: bool = False) -> None:
         super().__init__(values.view(np.uint16) if element == "bfloat16" else values, element)
@@ -87,7 +87,7 @@ class HostMatrix(Matrix):
 
 
 class SparseMatrix(Matrix):
-    distant = False
+    remote = False
 
     @functools.cached_property
     def _by_rows(self) -> Any:
@@ -100,49 +100,24 @@ class SparseMatrix(Matrix):
 
 class DeviceMatrix(Matrix):
     in_memory = True
-    distant = False
-    place: Place
+    remote = False
+    context: DeviceContext
 
-    def __init__(self, values: Array, element: str, place: Place) -> None:
+    def __init__(self, values: Array, element: str, context: DeviceContext) -> None:
         super().__init__(values, element)
-        self.place = place
+        self.context = context
 
     @property
     def host_element(self) -> str:
         return precision_for(self.element).name
 
     def read(self, which: slice | HostArray) -> HostArray:
-        backend = open_backend(self.place, precision_for(self.element))
-        stored = Stored(self.values, self.element)
+        backend = open_backend(self.context, precision_for(self.element))
+        stored = StridedView(self.values, self.element)
         with backend.active():
             if isinstance(which, slice):
                 return backend.download(backend.load(stored.cut(which)))
             return backend.download(backend.load(stored, backend.upload(which)))
-
-
-def _from_torch(tensor: Any, name: str) -> Matrix:
-    torch = sys.modules["torch"]
-    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
-        raise TypeError(
-            f"{name} must be a dense tensor on the CPU or a CUDA device, "
-            f"not {tensor.layout} on {tensor.device}"
-        )
-    type_name = str(tensor.dtype).removeprefix("torch.")
-    tensor = tensor.detach().resolve_neg()
-    if type_name == "bfloat16":
-        element, tensor = type_name, tensor.view(torch.int16)
-    elif type_name in np.sctypeDict and "float8" not in type_name:
-        element = element_of(type_name, name)
-    else:
-        raise TypeError(f"{name} has the dtype {tensor.dtype}: convert it to float16 or float32")
-    if tensor.device.type == "cpu":
-        # Asking whether a tensor is pinned must not start CUDA.
-        pinned = torch.cuda.is_initialized() and tensor.is_pinned()
-        return HostMatrix(tensor.numpy(), element, pinned)
-    device = tensor.device.index
-    place = find_place(device, torch.cuda.current_stream(device).cuda_stream)
-    with torch.cuda.device(device), cupy().cuda.Device(device), place.stream:
-        return DeviceMatrix(cupy().from_dlpack(tensor), element, place)
 
 
 def _frame_values(frame: Any) -> HostArray:
@@ -179,10 +154,12 @@ def as_matrix(value: Any, name: str) -> Matrix:
     if isinstance(value, np.ndarray):
         return _from_host(value, name)
     if is_a(value, "torch", "Tensor"):
-        return _from_torch(value, name)
+        from .tensors import from_torch
+
+        return from_torch(value, name)
     if is_a(value, "cupy", "ndarray"):
-        place = find_place(value.device.id, cupy_caller=True)
-        return DeviceMatrix(value, element_of(value.dtype, name), place)
+        context = find_context(value.device.id, cupy_caller=True)
+        return DeviceMatrix(value, element_of(value.dtype, name), context)
     if is_a(value, "scipy.sparse", "spmatrix") or is_a(value, "scipy.sparse", "sparray"):
         return SparseMatrix(value, element_of(value.dtype, name))
     if is_a(value, "pandas", "DataFrame"):
@@ -190,10 +167,10 @@ def as_matrix(value: Any, name: str) -> Matrix:
     if hasattr(value, "__dlpack_device__"):
         device_type, device = value.__dlpack_device__()
         if device_type in _DLPACK_CUDA:
-            place = find_place(device)
+            context = find_context(device)
             with cupy().cuda.Device(device):
                 array = cupy().from_dlpack(value)
-            return DeviceMatrix(array, element_of(array.dtype, name), place)
+            return DeviceMatrix(array, element_of(array.dtype, name), context)
     elif hasattr(value, "chunks") and hasattr(value, "dtype"):  # HDF5, Zarr and the like.
         return Matrix(value, element_of(value.dtype, name))
     return _from_host(value, name)
@@ -222,7 +199,7 @@ def as_weights(value: Any, n: int, name: str, first_row: int = 0) -> HostArray:
     if not n:
         return np.empty(0)
     if isinstance(matrix, DeviceMatrix):
-        matrix = DeviceMatrix(matrix.values[:, None], matrix.element, matrix.place)
+        matrix = DeviceMatrix(matrix.values[:, None], matrix.element, matrix.context)
     weights = matrix.read(slice(0, n)).reshape(n)
     if matrix.host_element == "bfloat16":
         weights = (weights.astype(np.uint32) << 16).view(np.float32)

@@ -1,4 +1,4 @@
-"""A source of rows made of sources of rows. A crew carries each request to where a shard lives.
+"""A source of rows made of sources of rows. An executor carries each request to its shard.
 
 Only centers, totals and sampled rows cross between them, as host arrays.
 """
@@ -19,8 +19,8 @@ from .source import Groups, Rows, Spread, Summary
 class Request(NamedTuple):
     method: str
     arguments: tuple[Any, ...] = ()
-    # Whether only the answers' sum matters. Each is as large as the centers, so a crew adds them up
-    # on the way, in a fixed order, and returns the one total.
+    # Whether only the answers' sum matters. Each is as large as the centers, so they are added up
+    # on the way, in a fixed order.
     summed: bool = False
 
 
@@ -39,9 +39,9 @@ def answer(rows: Rows, request: Request) -> Any:
         return on_host(result, rows.backend)
 
 
-class Crew(ABC):
+class Executor(ABC):
     size: int
-    distant = True
+    remote = True
 
     @abstractmethod
     def ask(self, requests: dict[int, Request]) -> list[Any]:
@@ -51,18 +51,18 @@ class Crew(ABC):
     def output(self, name: str, members: list[int], backend: Backend) -> Any: ...
 
 
-class LocalCrew(Crew):
+class ThreadExecutor(Executor):
     """Shards of this process. Those on different devices work at the same time."""
 
     def __init__(self, shards: list[Rows], progress: Progress) -> None:
         self.shards, self.size, self.progress = shards, len(shards), progress
-        self.distant = any(shard.backend.place is not None for shard in shards)
+        self.remote = any(shard.backend.context is not None for shard in shards)
 
     def ask(self, requests: dict[int, Request]) -> list[Any]:
         queues: dict[int | None, list[int]] = {}
         for member in requests:
-            place = self.shards[member].backend.place
-            queues.setdefault(None if place is None else place.device, []).append(member)
+            context = self.shards[member].backend.context
+            queues.setdefault(None if context is None else context.device, []).append(member)
         answers: dict[int, Any] = {}
 
         def work_through(queue: list[int]) -> None:
@@ -98,9 +98,14 @@ def _ends(masses: list[float]) -> HostArray:
 
 class ShardedRows(Rows):
     def __init__(
-        self, crew: Crew, summaries: list[Summary], d: int, unit: bool, backend: Backend
+        self,
+        executor: Executor,
+        summaries: list[Summary],
+        d: int,
+        normalize: bool,
+        backend: Backend,
     ) -> None:
-        self.crew, self.d, self.unit, self.backend = crew, d, unit, backend
+        self.executor, self.d, self.normalize, self.backend = executor, d, normalize, backend
         self._members = [member for member, summary in enumerate(summaries) if summary.n]
         self._parts = [summaries[member] for member in self._members]
         self._first_rows = np.cumsum([0] + [part.n for part in self._parts])
@@ -110,12 +115,12 @@ class ShardedRows(Rows):
             int(self._first_rows[-1]),
             float(self._weight_ends[-1]),
             sum(part.positive for part in self._parts),
-            crew.distant or any(part.distant for part in self._parts),
+            executor.remote or any(part.remote for part in self._parts),
         )
 
     def _ask_all(self, method: str, *arguments: Any, summed: bool = False) -> list[Any]:
         request = Request(method, on_host(arguments, self.backend), summed)
-        return self.crew.ask(dict.fromkeys(self._members, request))
+        return self.executor.ask(dict.fromkeys(self._members, request))
 
     def _ask_owners(self, method: str, owners: HostArray, items: HostArray) -> Any:
         """Sends each item to its shard. Yields the shard, its items' places and its answer."""
@@ -126,14 +131,14 @@ class ShardedRows(Rows):
             self._members[shard]: Request(method, (items[place],))
             for shard, place in zip(shards, places, strict=True)
         }
-        return zip(shards, places, self.crew.ask(requests), strict=True)
+        return zip(shards, places, self.executor.ask(requests), strict=True)
 
     def _combined(self, parts: list[Totals]) -> Totals:
         self._potential_ends = _ends([part.potential for part in parts])
         return Totals(float(self._potential_ends[-1]), max(part.largest for part in parts))
 
-    def tighten(self, centers: Array, afresh: bool) -> Totals:
-        return self._combined(self._ask_all("tighten", centers, afresh))
+    def update_min_distances(self, centers: Array, afresh: bool) -> Totals:
+        return self._combined(self._ask_all("update_min_distances", centers, afresh))
 
     def totals(self) -> Totals:
         return self._combined(self._ask_all("totals"))
@@ -153,7 +158,7 @@ class ShardedRows(Rows):
 
         outputs = indices, rows, bounds
         found = [
-            out if backend.place is None else np.empty(out.shape, out.dtype) for out in outputs
+            out if backend.context is None else np.empty(out.shape, out.dtype) for out in outputs
         ]
         for shard, place, drawn in self._ask_owners("drawn", owners, np.copysign(local, points)):
             found[0][place] = drawn[0] + self._first_rows[shard]
@@ -164,7 +169,7 @@ class ShardedRows(Rows):
 
     def take(self, indices: HostArray) -> Array:
         owners = self._first_rows.searchsorted(indices, side="right") - 1
-        rows = np.empty((len(indices), self.d), self.backend.real)
+        rows = np.empty((len(indices), self.d), self.backend.compute_dtype)
         for _, place, taken in self._ask_owners("take", owners, indices - self._first_rows[owners]):
             rows[place] = taken
         return self.backend.upload(rows)
@@ -202,4 +207,4 @@ class ShardedRows(Rows):
         return Spread(mean, sum(squares) + float(counts @ np.square(means - mean).sum(axis=1)))
 
     def output(self, name: str) -> Any:
-        return self.crew.output(name, self._members, self.backend)
+        return self.executor.output(name, self._members, self.backend)

@@ -14,8 +14,8 @@ import torch
 import torch.distributed as distributed
 
 from ..backends.interface import Backend, Result
-from .sharded import Crew, Request, answer, on_host
-from .source import Rows, Summary
+from ..data.sharded import Executor, Request, answer, on_host
+from ..data.source import Rows, Summary
 
 
 class Outcome(NamedTuple):
@@ -55,7 +55,7 @@ def _portable(error: Exception, prefix: str) -> BaseException:
     return portable
 
 
-class RankCrew(Crew):
+class RankExecutor(Executor):
     def __init__(self, group: Any) -> None:
         self._group, self.size = group, distributed.get_world_size(group)
         self._rank = distributed.get_rank(group)
