@@ -15,26 +15,11 @@ extern "C" __global__ void move_keys(const i64* previous, const i64* labels, int
     if (previous) keys[m + row] = moved ? int(previous[row]) : k;
 }
 
-// Where each of the keys 0 to k starts in sorted order. One thread per key.
-extern "C" __global__ void key_starts(const int* keys, const i64* order, int count, int k,
-                                      int* starts) {
-    int key = int(thread_number()), low = 0, high = count;
-    if (key > k) return;
-    while (low < high) {
-        int middle = (low + high) / 2;
-        if (keys[order[middle]] < key)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    starts[key] = low;
-}
-
 // One block per cluster (grid x), 32 columns (grid y) and copy of `sums` (grid z); the warps of all
 // copies take the moves in turn. A line of `sums` holds d sums of w (x - anchor), the sum of w, and
 // for each block along y the sum of w |x - anchor| over its columns.
 extern "C" __global__ void __launch_bounds__(1024, 1)
-    add_moves(const real* rows, const double* weights, int m, int d, const i64* order,
+    add_moves(const real* rows, const double* weights, int m, int d, const int* order,
               const int* starts, const real* anchors, double* sums) {
     i64 cluster = blockIdx.x;
     int begin = starts[cluster], end = starts[cluster + 1];
@@ -47,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1)
     double offset = 0, weight = 0, size = 0;
     int step = gridDim.z * warps * BATCH;
     for (int first = begin + (blockIdx.z * warps + warp) * BATCH; first < end; first += step) {
-        i64 moves[BATCH];
+        int moves[BATCH];
 #pragma unroll
         for (int b = 0; b < BATCH; b++) moves[b] = order[min(first + b, end - 1)];
 #pragma unroll

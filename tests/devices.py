@@ -1,4 +1,4 @@
-"""The two backends as tests see them. Without a GPU, the emulator stands in for CuPy."""
+"""The two backends as tests see them. Without a GPU, CuPy runs on the emulator."""
 
 import importlib.util
 import os
@@ -12,7 +12,7 @@ import pytest
 
 
 def _has_gpu():
-    # Asked in another process, so that this one can still take the stand-in for CuPy.
+    # Asked in another process, so that this one can still put the emulator under CuPy.
     if "GPUSEED_TEST_GPU" not in os.environ:
         probe = [sys.executable, "-c", "import cupy; assert cupy.cuda.runtime.getDeviceCount()"]
         found = importlib.util.find_spec("cupy") is not None

@@ -1,11 +1,9 @@
 """Every kind of array is read as it is, and answered in its own kind."""
 
-import contextlib
 import pickle
 import subprocess
 import sys
 import tracemalloc
-import types
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +24,7 @@ from tests.calls import (
     same_partition,
     whole_numbers,
 )
-from tests.devices import needs_emulator, needs_gpu, to_gpu
+from tests.devices import needs_gpu, to_gpu
 
 X = whole_numbers(70, 8)
 CENTERS, WEIGHTS = X[:4], np.arange(70) % 4
@@ -76,48 +74,6 @@ def test_a_tensor_still_being_written_on_a_busy_stream(name, torch):
             busy += 1
         target.copy_(source)
         assert answers_like_numpy(name, target, torch.Tensor)[0].device == device
-
-
-@needs_emulator
-@for_each(FUNCTIONS)
-@pytest.mark.parametrize("stream", [0, 0x7000])
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_the_protocol_with_cuda_tensors(name, stream, dtype, torch, monkeypatch):
-    """A CPU tensor poses as one on GPU 1, and makes the demands of torch's `__dlpack__`."""
-    import cupy
-
-    current, handed_over = [0], []
-
-    class OnGpu1(torch.Tensor):
-        device = torch.device("cuda:1")
-
-        def __dlpack_device__(self):
-            return 2, 1
-
-        def __dlpack__(self, **options):
-            assert not self.requires_grad
-            assert (current[-1], options["stream"]) == (1, stream or 1)
-            return cupy.asarray(self.as_subclass(torch.Tensor).numpy()).__dlpack__()
-
-    @contextlib.contextmanager
-    def device(number):
-        current.append(number)
-        yield
-        current.pop()
-
-    def from_dlpack(array):
-        handed_over.append((array.device.id, cupy.cuda.get_current_stream().ptr))
-        return torch.from_numpy(array.get())
-
-    streams = {1: types.SimpleNamespace(cuda_stream=stream)}
-    monkeypatch.setattr(torch.cuda, "device", device)
-    monkeypatch.setattr(torch.cuda, "current_stream", streams.__getitem__)
-    monkeypatch.setattr(torch, "from_dlpack", from_dlpack)
-    monkeypatch.setattr(cupy.cuda.Stream, "null", cupy.cuda.get_current_stream(), raising=False)
-    tensor = torch.tensor(X, dtype=getattr(torch, dtype), requires_grad=True).as_subclass(OnGpu1)
-    for place in None, "cpu", "cuda:0":
-        answers_like_numpy(name, tensor, torch.Tensor, device=place)
-    assert set(handed_over) == {(1, stream)}
 
 
 def test_tensors_that_cannot_be_read_say_why(torch):

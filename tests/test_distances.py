@@ -214,8 +214,8 @@ def test_centers_keep_their_subnormal_values(on):
     np.testing.assert_array_equal(centers, X[indices])
 
 
-def test_foreign_default_stream_is_the_null_stream():
-    assert find_context(0, stream=0).stream.ptr == 0
+def test_foreign_default_stream_is_the_legacy_stream():
+    assert find_context(0, stream=0).stream.ptr == 1
 
 
 def test_ties_go_to_the_lowest_center(on):

@@ -1,6 +1,5 @@
 """The emulator computes what a GPU would, and catches faults planted in tiny kernels."""
 
-import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,17 @@ from platform import machine
 import numpy as np
 import pytest
 
-from tests.emulator import KernelFault, counters, cupy, cupyx, settings
+from tests.devices import HAS_GPU
+from tests.emulator import counters, settings
+
+if HAS_GPU:
+    pytest.skip("these faults would end a GPU's context", allow_module_level=True)
+
+import cupy
+import cupyx
+
+CUDADriverError = cupy.cuda.driver.CUDADriverError
+CUDARuntimeError = cupy.cuda.runtime.CUDARuntimeError
 
 SOURCE = r"""
 #define KERNEL extern "C" __global__ void
@@ -94,12 +103,22 @@ KERNEL round_to_half(const float* in, float* out) {
 }
 
 KERNEL square(float* out, float value) { *out = value * value; }
+KERNEL square_double(double* out, double value) { *out = value * value; }
+
+KERNEL count_blocks(int* atomic, int* plain, int* own) {
+  atomicAdd(atomic, 1);
+  *plain += 1;
+  own[blockIdx.x] = 1;
+  __syncthreads();
+  own[blockIdx.x] += 1;
+}
 """
 MODULE = cupy.RawModule(code=SOURCE, options=("--std=c++17",))
 
 
 def launch(name, *arguments, grid=(1,), threads=1, shared_mem=0):
     MODULE.get_function(name)(grid, (threads,), arguments, shared_mem=shared_mem)
+    cupy.cuda.get_current_stream().synchronize()
 
 
 def floats(shape):
@@ -134,15 +153,14 @@ def test_unset_memory_is_nan():
 
 @pytest.mark.parametrize(("size", "message"), [(8, "illegal memory"), (7, "past the end")])
 def test_global_overrun_is_caught(size, message):
-    with pytest.raises(KernelFault, match=message):
+    with pytest.raises(CUDARuntimeError, match=message):
         launch("store", floats(size), np.int64(size))
     launch("store", floats(size), np.int64(size - 1))
 
 
-@pytest.mark.parametrize("null", [None, np.uint64(0)])
-def test_null_pointer_access_is_caught(null):
-    with pytest.raises(KernelFault, match="illegal memory access at 0x4,"):
-        launch("store", null, np.int64(1))
+def test_null_pointer_access_is_caught():
+    with pytest.raises(CUDARuntimeError, match="illegal memory access at 0x4,"):
+        launch("store", np.uint64(0), np.int64(1))
 
 
 @pytest.mark.parametrize(
@@ -150,33 +168,36 @@ def test_null_pointer_access_is_caught(null):
     [((4, 1), 32, "out of bounds"), ((3, 2), 32, "illegal memory"), ((0, 0), 48 << 10, "room")],
 )
 def test_shared_overrun_is_caught(indices, shared_mem, message):
-    with pytest.raises(KernelFault, match=message):
+    with pytest.raises(CUDARuntimeError, match=message):
         launch("store_shared", floats(1), *np.int32(indices), shared_mem=shared_mem)
 
 
 def test_large_shared_memory_must_be_requested():
     kernel = MODULE.get_function("store_shared")
     arguments = (floats(1), np.int32(0), np.int32(4095))
-    with pytest.raises(ValueError, match="max_dynamic_shared_size_bytes"):
+    with pytest.raises(CUDADriverError, match="max_dynamic_shared_size_bytes"):
         kernel((1,), (1,), arguments, shared_mem=64 << 10)
     kernel.max_dynamic_shared_size_bytes = 64 << 10
     kernel((1,), (1,), arguments, shared_mem=64 << 10)
-    with settings.override(compute_capability="86"), pytest.raises(ValueError, match="at most"):
+    with (
+        settings.override(compute_capability="86"),
+        pytest.raises(CUDADriverError, match="at most"),
+    ):
         kernel.max_dynamic_shared_size_bytes = 100 << 10
 
 
 def test_misaligned_vector_load_is_caught():
     launch("load_vector", floats(8)[4:], floats(1))
-    with pytest.raises(KernelFault, match="misaligned"):
+    with pytest.raises(CUDARuntimeError, match="misaligned"):
         launch("load_vector", floats(8)[1:], floats(1))
-    with pytest.raises(KernelFault, match="misaligned"):
+    with pytest.raises(CUDARuntimeError, match="misaligned"):
         launch("copy_two_groups", floats(12)[1:], floats(24))
 
 
 def test_divergence_is_caught():
-    with pytest.raises(KernelFault, match="divergent __syncthreads"):
+    with pytest.raises(CUDARuntimeError, match="divergent __syncthreads"):
         launch("diverge", np.int32(0), threads=32)
-    with pytest.raises(KernelFault, match="divergent warp collective"):
+    with pytest.raises(CUDARuntimeError, match="divergent warp collective"):
         launch("diverge", np.int32(1), threads=32)
     launch("diverge", np.int32(2), threads=32)  # A barrier does not wait for exited threads.
 
@@ -203,12 +224,12 @@ def test_wrong_arguments_are_refused():
 
 def test_wrong_launches_are_refused():
     arguments = floats(1), np.int64(0)
-    with cupy.cuda.Device(1), pytest.raises(ValueError, match="current device"):
+    with cupy.cuda.Device(1), pytest.raises(CUDADriverError, match="current device"):
         launch("store", *arguments)
     for grid in [(0,), (1, 65536)]:
-        with pytest.raises(ValueError, match="grid"):
+        with pytest.raises((ValueError, CUDADriverError), match="grid"):
             launch("store", *arguments, grid=grid)
-    with pytest.raises(ValueError, match="1 to 64 threads"):
+    with pytest.raises(CUDADriverError, match="1 to 64 threads"):
         reverse(65)
 
 
@@ -277,6 +298,20 @@ def test_subnormals_flush_only_inside_kernels():
     assert out.get()[0] == 0 < tiny * tiny
 
 
+def test_subnormal_doubles_are_kept():
+    out = cupy.empty(1, np.float64)
+    launch("square_double", out, np.float64(1e-160))
+    assert out.get()[0] == 1e-160 * 1e-160 > 0
+
+
+@pytest.mark.parametrize(("interleave", "plain_count"), [(False, 5), (True, 1)])
+def test_interleaved_blocks_lose_updates_that_are_not_atomic(interleave, plain_count):
+    counts = cupy.zeros(7, np.int32)
+    with settings.override(interleave=interleave):
+        launch("count_blocks", counts, counts[1:], counts[2:], grid=(5,))
+    assert counts.get().tolist() == [5, plain_count, 2, 2, 2, 2, 2]
+
+
 def test_threads_launch_safely_and_have_their_own_device():
     def work(_):
         assert cupy.cuda.runtime.getDevice() == 0
@@ -286,17 +321,40 @@ def test_threads_launch_safely_and_have_their_own_device():
         assert (np.array(list(pool.map(work, range(100)))) == np.arange(64)[::-1]).all()
 
 
-def test_arrays_behave_as_cupy_arrays():
-    host = np.asfortranarray(np.arange(12.0).reshape(3, 4))
+def test_cupys_own_copies_and_ufuncs():
+    host = np.arange(12.0).reshape(3, 4)
     array = cupy.asarray(host)
-    view = cupy.from_dlpack(array[::-1, 1::2])
-    assert array.strides == host.strides
-    assert view.data.ptr - array.data.ptr == 5 * 8
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(view)).get(), host[::-1, 1::2])
-    np.testing.assert_array_equal(array.reshape(-1).get(), host.reshape(-1))
-    for misuse in (np.asarray, bool, lambda a: a + 1, lambda a: host + a, lambda a: a[[0]]):
-        with pytest.raises(TypeError):
-            misuse(array)
+    array[1].fill(9)
+    host[1] = 9
+    np.testing.assert_array_equal(cupy.sqrt(array[::-1, 1::2]).get(), np.sqrt(host[::-1, 1::2]))
+    np.testing.assert_array_equal(array.T.astype(np.int32, "C").get(), host.T)
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+@pytest.mark.parametrize("event", [False, True])
+def test_a_stream_runs_only_when_something_waits_for_it(non_blocking, event):
+    array = floats(4)
+    with cupy.cuda.Stream(non_blocking=non_blocking) as side:
+        array.fill(1)
+    if event:
+        cupy.cuda.Stream.null.wait_event(side.record())
+    assert (array.get() == 1).all() == (event or not non_blocking)
+
+
+def test_pinned_memory_is_read_when_the_copy_runs():
+    arrays, sources = floats((2, 1)), (np.ones(1, np.float32), cupyx.empty_pinned(1, np.float32))
+    for array, source in zip(arrays, sources, strict=True):
+        source[0] = 1
+        array.set(source)
+        source[0] = 2
+    assert arrays.get().tolist() == [[1], [2]]
+
+
+def test_freed_memory_lasts_until_queued_work_has_run():
+    out = floats(4)
+    out[...] = cupy.zeros(4, np.float32)
+    cupy.empty(4, np.float32)  # Would poison the same pages.
+    assert not out.get().any()
 
 
 def test_counters():
@@ -306,27 +364,25 @@ def test_counters():
     array[:2].set(pinned[:2])
     array.set(np.ones(4, np.float32))
     launch("store", array, np.int64(0))
-    cupy.argsort(array).get()
-    assert counters.launches_by_name == {"<memset>": 1, "store": 1, "<argsort>": 1}
-    assert (counters.launches, counters.host_waits) == (3, 3)
-    assert (counters.bytes_to_device, counters.bytes_to_host) == (24, 32)
+    array.get()
+    assert counters.launches_by_name == {"<memset>": 1, "store": 1}
+    assert (counters.launches, counters.host_waits) == (2, 3)
+    assert (counters.bytes_to_device, counters.bytes_to_host) == (24, 16)
 
 
-def test_pools_and_memory_limit():
-    pool = cupy.cuda.MemoryPool()
-    with cupy.cuda.using_allocator(pool.malloc):
-        floats(256)
-    assert pool.total_bytes() == 1024
-    pool.free_all_blocks()
-    assert pool.total_bytes() == 0
-    with settings.override(memory_limit=1000), pytest.raises(cupy.cuda.memory.OutOfMemoryError):
-        floats(256)
+def test_each_device_has_a_memory_limit():
+    with settings.override(memory_limit=counters.live_bytes + (1 << 20)):
+        kept = cupy.empty(cupy.cuda.Device().mem_info[0], np.uint8)
+        with pytest.raises(CUDARuntimeError, match="out of memory"):
+            floats(1)
+        with cupy.cuda.Device(1):
+            assert floats(1).device != kept.device
 
 
-def test_install_replaces_cupy():
+def test_a_process_exits_cleanly_with_arrays_and_queued_work():
     script = (
-        "from tests import emulator; emulator.install(); emulator.install();"
-        "import cupy.cuda.runtime, cupyx; assert cupy is emulator.cupy; kept = cupy.zeros(3)"
+        "from tests import emulator; emulator.install(); emulator.install(); import cupy;"
+        "kept = cupy.zeros(3), cupy.asarray([1, 2]), cupy.cuda.Stream().record()"
     )
     result = subprocess.run(
         [sys.executable, "-c", script],

@@ -18,13 +18,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpuseed
 from gpuseed import progress
-from gpuseed.backends import open_backend
 from gpuseed.backends.cpu import CpuBackend
-from gpuseed.backends.cuda import memory
-from gpuseed.backends.cuda.devices import find_context
 from gpuseed.data.shard import Shard
 from tests.calls import FUNCTIONS, WEIGHTED, assert_same, call, for_each, host, whole_numbers
 from tests.devices import needs_emulator, to_gpu
+from tests.emulator import counters, settings
 
 X = whole_numbers(200, 6)
 HANG_SECONDS = 120
@@ -243,16 +241,10 @@ def no_collector():
 @needs_emulator
 @for_each(FUNCTIONS)
 @pytest.mark.parametrize("put", [to_gpu, np.asarray], ids=["resident", "streamed"])
-def test_out_of_gpu_memory(name, put, no_collector, monkeypatch):
-    from tests.emulator import counters, settings
-
-    monkeypatch.setattr(memory, "KEPT_BYTES", 0)
+def test_out_of_gpu_memory(name, put, no_collector):
     rows = put(X)
-    pool = memory._own_pool()
-    pool.free_all_blocks()
-    before, pooled = counters.live_bytes, pool.total_bytes()
+    before, on_device = counters.live_bytes, counters.live_bytes_by_device[0]
     counters.reset()
-    on_device = counters.live_bytes_by_device[0]
     expected = [host(array) for array in call(name, rows, X[:7], device="cuda")]
     needed, failures = counters.peak_bytes - before, 0
     # The traceback keeps the public function's frame, and with it the centers that it was given.
@@ -265,22 +257,9 @@ def test_out_of_gpu_memory(name, put, no_collector, monkeypatch):
                 failures += 1
                 assert_explained(error, "Out of memory allocating")
                 assert counters.live_bytes - before <= centers
-                assert pool.total_bytes() - pooled <= centers
         assert counters.live_bytes == before
     assert failures >= 3
     assert_same(call(name, rows, X[:7], device="cuda"), expected)
-
-
-def test_a_large_result_for_another_library_is_not_pooled(monkeypatch):
-    monkeypatch.setattr(memory, "MAX_POOLED_BYTES", 1 << 16)
-    pool, backend = memory._own_pool(), open_backend(find_context(0), np.dtype(np.float32))
-    pool.free_all_blocks()
-    before = pool.total_bytes()
-    with backend.active():
-        backend.empty((200, 100)), backend.zeros(20_000)
-        assert pool.total_bytes() == before
-        backend.empty(10_000)
-        assert pool.total_bytes() > before
 
 
 def assert_explained(error, amount):
@@ -343,7 +322,5 @@ def test_cuda_without_cupy_says_what_to_install():
 @needs_emulator
 @for_each(FUNCTIONS)
 def test_cuda_without_a_gpu_is_an_error(name):
-    from tests.emulator import settings
-
     with settings.override(device_count=0), pytest.raises(RuntimeError, match=r"No GPU.*'cpu'"):
         call(name, X, X[:7], device="cuda")

@@ -11,6 +11,7 @@ from gpuseed.data import shard
 from gpuseed.data.matrices import Matrix
 from tests.calls import FUNCTIONS, SEEDERS, assert_same, call, for_each, whole_numbers
 from tests.devices import needs_emulator
+from tests.emulator import counters, settings
 
 STORES = ["memmap", "hdf5", "chunked hdf5", "zarr"]
 
@@ -119,8 +120,6 @@ def test_streamed_rows_are_never_all_in_memory(name, kind, store, monkeypatch):
 @needs_emulator
 @for_each(["afkmc2", "exact", "assign"])
 def test_only_sampled_rows_stay_on_the_gpu(name, store, monkeypatch):
-    from tests.emulator import counters
-
     monkeypatch.setattr(shard, "SLAB_BYTES", 1 << 16)
     X = whole_numbers(8000, 64)
     gc.collect()
@@ -135,13 +134,11 @@ def test_only_sampled_rows_stay_on_the_gpu(name, store, monkeypatch):
 @needs_emulator
 @pytest.mark.parametrize("fits", [True, False])
 def test_kmeans_uploads_once_if_X_fits_and_streams_if_not(fits, monkeypatch):
-    from tests.emulator import counters, settings
-
     monkeypatch.setattr(shard, "SLAB_BYTES", 1 << 15)
     X = whole_numbers(3000, 64)
     gc.collect()
     counters.reset()
-    with settings.override(memory_limit=None if fits else counters.live_bytes + X.nbytes // 2):
+    with settings.override(memory_limit=counters.live_bytes + X.nbytes * (20 if fits else 1) // 2):
         results = call("kmeans", X, X[:3], init=X[:3], device="cuda")
     assert_same(results, call("kmeans", X, X[:3], init=X[:3]))
     assert (counters.bytes_to_device < 1.1 * X.nbytes) == fits

@@ -10,6 +10,7 @@ import numpy as np
 from ..backends import open_backend
 from ..backends.interface import Array, Backend, DeviceContext
 from .matrices import is_a
+from .tensors import to_torch
 
 
 def export(array: Array, backend: Backend, like: Any, home: DeviceContext | None) -> Any:
@@ -21,14 +22,15 @@ def export(array: Array, backend: Backend, like: Any, home: DeviceContext | None
         return _as_kind(array, like)
     destination = open_backend(home, backend.compute_dtype)
     with destination.active():
-        return _as_kind(destination.upload(array), like)
+        array = destination.upload(array)
+        on_torch = is_a(like, "torch", "Tensor")
+        return to_torch(array, destination) if on_torch else _as_kind(array, like)
 
 
 def _as_kind(array: Array, like: Any) -> Any:
     on_host = isinstance(array, np.ndarray)
     if is_a(like, "torch", "Tensor"):
-        torch = sys.modules["torch"]
-        return torch.from_numpy(array) if on_host else torch.from_dlpack(array)
+        return sys.modules["torch"].from_numpy(array)
     native = isinstance(like, np.ndarray) or is_a(like, "cupy", "ndarray")
     if native or not (hasattr(like, "__dlpack__") and hasattr(like, "__array_namespace__")):
         return array

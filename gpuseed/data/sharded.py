@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backends.cuda.devices import bind_thread
 from ..backends.interface import Array, Backend, HostArray, Totals
 from ..progress import Progress
 from .source import Groups, Rows, Spread, Summary
@@ -73,6 +74,10 @@ class ThreadExecutor(Executor):
                 else:
                     answers[member] = reply
 
+        def on_own_thread(device: int | None, queue: list[int]) -> None:
+            bind_thread(device)
+            work_through(queue)
+
         if len(queues) < 2:
             work_through(list(requests))
         else:
@@ -80,7 +85,7 @@ class ThreadExecutor(Executor):
 
             with ThreadPoolExecutor(len(queues), "gpuseed") as pool:
                 try:
-                    list(pool.map(work_through, queues.values()))
+                    list(pool.map(on_own_thread, queues, queues.values()))
                 except BaseException:
                     self.progress.cancelled = True
                     raise

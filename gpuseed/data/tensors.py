@@ -1,13 +1,17 @@
-"""A torch tensor as a matrix, read in place and on torch's current stream."""
+"""torch tensors: read in place on torch's current stream, and results in torch's own memory."""
 
 from __future__ import annotations
 
+import functools
 import sys
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..backends.cuda.devices import cupy, find_context
+from ..backends.cuda.allocator import Allocator
+from ..backends.cuda.devices import cupy, find_context, using
+from ..backends.interface import Array, Backend
 from .matrices import DeviceMatrix, HostMatrix, Matrix, element_of
 
 
@@ -31,6 +35,48 @@ def from_torch(tensor: Any, name: str) -> Matrix:
         pinned = torch.cuda.is_initialized() and tensor.is_pinned()
         return HostMatrix(tensor.numpy(), element, pinned)
     device = tensor.device.index
-    context = find_context(device, torch.cuda.current_stream(device).cuda_stream)
-    with torch.cuda.device(device), cupy().cuda.Device(device), context.stream:
+    stream = torch.cuda.current_stream(device)
+    context = find_context(device, stream.cuda_stream)
+    context = context._replace(result_allocator=_TorchAllocator(device, stream))
+    with torch.cuda.device(device), using(context):
         return DeviceMatrix(cupy().from_dlpack(tensor), element, context)
+
+
+@dataclass(frozen=True)
+class _TorchAllocator:
+    """Gives CuPy memory from torch's cache, where `Tensor.record_stream` can protect it."""
+
+    device: int
+    stream: Any
+
+    def __call__(self, size: int) -> Any:
+        torch = sys.modules["torch"]
+        try:
+            with torch.cuda.stream(self.stream):  # A worker thread has its own current stream.
+                tensor = torch.empty(size, dtype=torch.uint8, device=f"cuda:{self.device}")
+        except torch.cuda.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from None
+        memory = _tensor_memory_type()(tensor.data_ptr(), size, tensor, self.device)
+        memory.tensor = tensor
+        return cupy().cuda.MemoryPointer(memory, 0)
+
+
+@functools.cache
+def _tensor_memory_type() -> Any:
+    """An UnownedMemory that can hold attributes, since CuPy's hides its owner."""
+    return type("TensorMemory", (cupy().cuda.UnownedMemory,), {})
+
+
+def to_torch(array: Array, backend: Backend) -> Any:
+    """A contiguous array of the active backend, as a tensor in memory that torch allocated."""
+    torch, context = sys.modules["torch"], backend.context
+    assert context and context.result_allocator
+    dtype = getattr(torch, array.dtype.name)
+    if not array.size:
+        return torch.empty(array.shape, dtype=dtype, device=f"cuda:{context.device}")
+    if not hasattr(array.data.mem, "tensor"):  # Large arrays are there from the start.
+        pointer = Allocator(context).allocate_from(context.result_allocator, array.nbytes)
+        array = backend.copy(array, cupy().ndarray(array.shape, array.dtype, pointer))
+    start = array.data.ptr - array.data.mem.ptr
+    raw = array.data.mem.tensor[start : start + array.nbytes]
+    return raw.view(dtype).view(array.shape).detach()

@@ -18,6 +18,7 @@ import dask.threaded
 import numpy as np
 
 from ..backends.cpu.threads import single_threaded
+from ..backends.cuda.allocator import trim_private_pools
 from ..backends.interface import Backend
 from ..data.matrices import as_matrix, as_weights, check_weights_shape, is_a
 from ..data.shard import Shard
@@ -51,6 +52,10 @@ class _Served:
 
     def __sizeof__(self) -> int:
         return self.state.__sizeof__()
+
+    def __del__(self) -> None:
+        vars(self).clear()  # A worker never hears that a call has ended, but drops its states.
+        trim_private_pools()
 
 
 def _serve(

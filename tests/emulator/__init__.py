@@ -1,28 +1,33 @@
-"""Runs the unchanged kernels and CuPy backend on a CPU, for tests. Needs Linux and g++.
+"""Runs real CuPy and the unchanged kernels on a CPU, for tests. Needs Linux and g++.
 
-`install()` puts a strict stand-in in place of CuPy. Its RawModule compiles CUDA source with g++
-and runs each CUDA thread as a fiber.
+`install()` puts a fake CUDA driver with two devices under CuPy. Kernels are compiled with g++,
+and each CUDA thread runs as a fiber.
 
-| Mistake                                      | How it shows                                   |
-|----------------------------------------------|------------------------------------------------|
-| Missing barrier, or reliance on block order  | A wrong result, because the order is shuffled  |
-| Unset memory, or a missing cp.async wait     | NaN, because every such byte is 0xff           |
-| Overrun, misaligned access, divergent warp   | KernelFault                                    |
-| Wrong argument type, device or launch shape  | TypeError or ValueError                        |
+| Mistake                                      | How it shows                                    |
+|----------------------------------------------|-------------------------------------------------|
+| Missing wait for a stream or an event        | A wrong result: work runs only when waited for  |
+| Missing barrier, or reliance on block order  | A wrong result: the order is shuffled           |
+| Race between blocks                          | A wrong result, with `settings.interleave`      |
+| Unset memory, or a missing cp.async wait     | NaN: every such byte is 0xff                    |
+| Overrun, misaligned access, divergent warp   | CUDARuntimeError, at the next wait              |
+| Wrong device or launch shape                 | CUDADriverError                                 |
+| Wrong argument type                          | TypeError                                       |
 
-Everything runs at once and blocks run one at a time, so the emulator cannot see races between
-streams, between blocks, or between the host and an asynchronous copy. It says nothing of speed.
+A memory pool hides overruns and unset memory, so tests/conftest.py turns the pools off unless a
+test asks for them. The emulator says nothing of speed.
 """
 
-import sys
+import functools
 
+from . import bindings, kernels
 from .controls import counters, settings
-from .errors import KernelFault
-from .namespace import MODULES, cupy, cupyx
+from .streams import finish_all_work
 
-__all__ = ["KernelFault", "counters", "cupy", "cupyx", "install", "settings"]
+__all__ = ["counters", "finish_all_work", "install", "settings"]
 
 
+@functools.cache
 def install():
-    """Make `import cupy` and `import cupyx` give the stand-in in this process."""
-    sys.modules.update(MODULES)
+    """Call this before anything imports CuPy."""
+    bindings.fill_tables()
+    kernels.replace_nvrtc()

@@ -7,7 +7,6 @@ import os
 import subprocess
 from pathlib import Path
 
-from .errors import CompileError
 from .translate import translate
 
 _NATIVE = Path(__file__).with_name("native")
@@ -27,6 +26,17 @@ _KERNEL_FLAGS = (
     *(f"-include{_NATIVE / name}" for name in ("builtins.h", "ptx.h", "export.h")),
 )
 _CHECK_FLAGS = ("-fsanitize=alignment,bounds,shift-exponent", "-fno-sanitize-recover=all")
+# Each store first calls native/interleaving.cpp.
+_INTERLEAVE_FLAGS = (
+    "-fsanitize=kernel-address",
+    "-fsanitize-recover=kernel-address",
+    "--param=asan-instrumentation-with-call-threshold=0",
+    "--param=asan-instrument-reads=0",
+)
+
+
+class CompileError(Exception):
+    """g++ refused the source."""
 
 
 def build_runtime():
@@ -34,12 +44,13 @@ def build_runtime():
     return _build([*_COMMON_FLAGS, *_RUNTIME_FLAGS, *sources])
 
 
-def build_kernels(source, defines, compute_capability, checks):
+def build_kernels(source, defines, compute_capability, checks, interleave):
     # Preprocessing first settles #if and comments for `translate`, and lets settings that leave
     # the source alone share a build.
     defines = [*defines, "-DGPUSEED_PTX_CUH", f"-D__CUDA_ARCH__={compute_capability}0"]
     expanded = _run_compiler(["-std=c++17", "-nostdinc", *defines, "-E", "-xc++", "-"], source)
     flags = [*_COMMON_FLAGS, *_KERNEL_FLAGS, *(_CHECK_FLAGS if checks else ())]
+    flags += _INTERLEAVE_FLAGS if interleave else ()
     libraries = [str(build_runtime()), "-lm", "-lc", "-lgcc"]
     return _build([*flags, "-xc++", "-", "-xnone", *libraries], translate(expanded))
 

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import threading
 
 
 @dataclasses.dataclass(slots=True)
@@ -11,12 +10,13 @@ class Settings:
     device_count: int = 2
     compute_capability: str = "90"
     multiprocessors: int = 4
-    # Bytes for each device. Beyond them, allocation raises OutOfMemoryError.
-    memory_limit: int | None = None
+    memory_limit: int = 16 << 30  # Bytes for each device.
     # The order of lanes, warps and blocks: "shuffled", "forward" or "reversed".
     order: str = "shuffled"
     # Every launch adds one. Set it to repeat a schedule.
     order_seed: int = 0
+    # Blocks overlap: none sees another's plain stores. See native/interleaving.cpp.
+    interleave: bool = False
     # False drops poisoning and the checks compiled into kernels, for runs that only count.
     checks: bool = True
 
@@ -33,45 +33,30 @@ class Settings:
 
 
 class Counters:
-    """Totals over all devices and threads since the last `reset`.
+    """What reached the driver, from all devices and threads, since the last `reset`.
 
-    `launches` counts kernels, device copies, memsets and sorts, and `launches_by_name` has the
-    last three as "<copy>", "<memset>" and "<argsort>". `live_bytes` survives a reset, which lowers
-    `peak_bytes` to it.
+    `launches_by_name` has kernels, device copies as "<copy>" and memsets as "<memset>". A host
+    wait counts if there was work to wait for. `contexts` has the devices on which a thread asked
+    for a context. Live bytes include what pools hold, and survive a reset.
     """
 
     def __init__(self):
-        # Reentrant, because the garbage collector can free an array while the lock is held.
-        self._lock = threading.RLock()
         self.live_bytes_by_device = collections.Counter()
-        self.live_bytes = 0
         self.reset()
 
     def reset(self):
-        with self._lock:
-            self.launches = 0
-            self.launches_by_name = collections.Counter()
-            self.host_waits = 0
-            self.bytes_to_host = 0
-            self.bytes_to_device = 0
-            self.peak_bytes = self.live_bytes
+        self.launches_by_name = collections.Counter()
+        self.host_waits = self.bytes_to_host = self.bytes_to_device = 0
+        self.contexts = set()
+        self.peak_bytes = self.live_bytes
 
-    def add_launch(self, name):
-        with self._lock:
-            self.launches += 1
-            self.launches_by_name[name] += 1
+    @property
+    def launches(self):
+        return self.launches_by_name.total()
 
-    def add(self, *, host_waits=0, bytes_to_host=0, bytes_to_device=0):
-        with self._lock:
-            self.host_waits += host_waits
-            self.bytes_to_host += bytes_to_host
-            self.bytes_to_device += bytes_to_device
-
-    def add_live_bytes(self, device_id, change):
-        with self._lock:
-            self.live_bytes_by_device[device_id] += change
-            self.live_bytes += change
-            self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+    @property
+    def live_bytes(self):
+        return self.live_bytes_by_device.total()
 
 
 settings = Settings()

@@ -1,32 +1,26 @@
-"""Emulated devices, and each thread's current one."""
+"""The devices, and each thread's current one."""
 
-import operator
 import threading
 
+from .bindings import INVALID_DEVICE, NO_DEVICE, DriverError, entry, store_int
 from .controls import counters, settings
-from .errors import ERROR_INVALID_DEVICE, ERROR_NO_DEVICE, CUDARuntimeError
 
-_DEFAULT_MEMORY = 16 << 30
+_CUDA_VERSION = 13000
+_MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76  # Values of cudaDeviceAttr.
 _SHARED_KIB_PER_BLOCK = {"70": 96, "75": 64, "80": 163, "87": 163, "90": 227, "100": 227}
 
 
 class _ThreadState(threading.local):
-    def __init__(self):
-        self.device_ids = [0]
+    device = 0
 
 
-_state = _ThreadState()
+_thread = _ThreadState()
 
 
-def get_device_count():
-    if settings.device_count == 0:
-        raise CUDARuntimeError(ERROR_NO_DEVICE)
-    return settings.device_count
-
-
-def current_device_id():
-    get_device_count()
-    return _state.device_ids[-1]
+def current_device():
+    """For calls that need a context on the device."""
+    counters.contexts.add(_thread.device)
+    return _thread.device
 
 
 def shared_memory_limit():
@@ -34,49 +28,38 @@ def shared_memory_limit():
     return _SHARED_KIB_PER_BLOCK.get(settings.compute_capability, 99) << 10
 
 
-class Device:
-    __slots__ = ("id",)
+@entry
+def cudaGetDeviceCount(out):
+    if not settings.device_count:
+        raise DriverError(NO_DEVICE, "no CUDA-capable device is detected")
+    store_int(out, settings.device_count)
 
-    def __init__(self, device=None):
-        if isinstance(device, Device):
-            device = device.id
-        # As in CuPy, an id that does not exist is refused only when it is used.
-        self.id = current_device_id() if device is None else operator.index(device)
 
-    def _require(self):
-        if not 0 <= self.id < get_device_count():
-            raise CUDARuntimeError(ERROR_INVALID_DEVICE)
+@entry
+def cudaGetDevice(out):
+    store_int(out, _thread.device)
 
-    def __enter__(self):
-        self._require()
-        _state.device_ids.append(self.id)
-        return self
 
-    def __exit__(self, *exception):
-        _state.device_ids.pop()
+@entry
+def cudaSetDevice(device):
+    if not 0 <= device < settings.device_count:
+        raise DriverError(INVALID_DEVICE, "invalid device ordinal")
+    _thread.device = device
+    counters.contexts.add(device)  # Since CUDA 12, this creates one.
 
-    def __eq__(self, other):
-        return isinstance(other, Device) and self.id == other.id
 
-    @property
-    def compute_capability(self):
-        self._require()
-        return settings.compute_capability
+@entry
+def cudaDeviceGetAttribute(out, attribute, device):
+    major, minor = divmod(int(settings.compute_capability), 10)
+    known = {_MULTIPROCESSORS: settings.multiprocessors, _MAJOR: major, _MINOR: minor}
+    store_int(out, known.get(attribute, 0))
 
-    @property
-    def attributes(self):
-        self._require()
-        return {
-            "MultiProcessorCount": settings.multiprocessors,
-            "MaxSharedMemoryPerBlockOptin": shared_memory_limit(),
-        }
 
-    @property
-    def mem_info(self):
-        self._require()
-        total = _DEFAULT_MEMORY if settings.memory_limit is None else settings.memory_limit
-        return max(total - counters.live_bytes_by_device[self.id], 0), total
+@entry
+def cudaDriverGetVersion(out):
+    store_int(out, _CUDA_VERSION)
 
-    def synchronize(self):
-        self._require()
-        counters.add(host_waits=1)
+
+@entry
+def cudaRuntimeGetVersion(out):
+    store_int(out, _CUDA_VERSION)

@@ -1,133 +1,141 @@
-"""RawModule and RawKernel. They refuse the launches that CuPy would silently get wrong."""
+"""Modules and launches. A module is its source, which g++ builds when a kernel is launched."""
 
-import operator
-import sys
+import ctypes
+import dataclasses
+import itertools
+import json
 
-import numpy as np
-
-from . import library
-from .arrays import ndarray
+from . import elementwise, library
+from .arguments import check_arguments
+from .bindings import ILLEGAL_ADDRESS, INVALID_HANDLE, INVALID_VALUE, DriverError, entry, store_word
 from .controls import counters, settings
-from .devices import current_device_id, shared_memory_limit
-from .errors import KernelFault
+from .devices import current_device, shared_memory_limit
+from .memory import find_allocation
+from .streams import find_stream
 
 _SLOT_BYTES = 8
 _DEFAULT_SHARED_LIMIT = 48 << 10
-_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_GRID_YZ = 65535
+_MAX_DYNAMIC_SHARED = 8  # A value of CUfunction_attribute.
+
+_handles = itertools.count(0x1000, 0x10)
+_modules = {}
+_functions = {}
 
 
-class RawModule:
-    def __init__(self, *, code, options=()):
-        if not isinstance(code, str) or not isinstance(options, tuple):
-            raise TypeError("code must be a str and options a tuple")
-        self._source = code
-        self._defines = tuple(option for option in options if option.startswith("-D"))
+@dataclasses.dataclass
+class _Function:
+    device: int
+    source: str
+    defines: tuple
+    name: str
+    dynamic_shared_limit: int | None = None
 
-    def _find(self, name):
-        return library.find_kernel(
-            name, self._source, self._defines, settings.compute_capability, settings.checks
-        )
+    def build(self):
+        variant = settings.compute_capability, settings.checks, settings.interleave
+        return library.find_kernel(self.name, self.source, self.defines, *variant)
 
-    def get_function(self, name):
-        self._find(name)
-        return RawKernel(self, name)
-
-
-class RawKernel:
-    __slots__ = ("_dynamic_limits", "_module", "name")
-
-    def __init__(self, module, name):
-        self._module = module
-        self.name = name
-        self._dynamic_limits = {}  # By device, because CuPy loads a module once for each.
-
-    @property
-    def max_dynamic_shared_size_bytes(self):
-        return self._dynamic_limits.get(current_device_id(), _DEFAULT_SHARED_LIMIT)
-
-    @max_dynamic_shared_size_bytes.setter
-    def max_dynamic_shared_size_bytes(self, size):
-        if not 0 <= operator.index(size) <= shared_memory_limit():
-            raise ValueError(f"a block has at most {shared_memory_limit()} bytes of shared memory")
-        self._dynamic_limits[current_device_id()] = size
-
-    def __call__(self, grid, block, args, *, shared_mem=0):
-        if not all(isinstance(value, tuple) for value in (grid, block, args)):
-            raise TypeError("grid, block and args must be tuples")
-        kernel = self._module._find(self.name)
-        fault = library.run(
-            kernel,
-            self._pack_arguments(args, kernel),
-            self._checked_grid(grid),
-            self._checked_threads(block, kernel),
-            shared_mem,
-            self._room_for_static_shared(shared_mem),
-        )
-        counters.add_launch(self.name)
-        if fault:
-            raise KernelFault(f"{self.name}: {fault}")
-        for position, argument in enumerate(args):
-            if isinstance(argument, ndarray) and argument._allocation.was_overrun():
-                raise KernelFault(f"{self.name}: write past the end of argument {position}")
-
-    def _checked_grid(self, grid):
-        padded = tuple(map(operator.index, grid)) + (1,) * (3 - len(grid))
-        if not 1 <= len(grid) <= 3 or min(padded) < 1 or any(map(operator.gt, padded, _MAX_GRID)):
-            raise ValueError(f"{self.name}: the grid {grid} is empty or too large")
-        return padded
-
-    def _checked_threads(self, block, kernel):
-        if not 1 <= len(block) <= 3 or any(size != 1 for size in block[1:]):
-            raise ValueError(f"{self.name}: only one-dimensional blocks are emulated")
-        if not 1 <= operator.index(block[0]) <= kernel.max_threads:
-            raise ValueError(f"{self.name}: a block must have 1 to {kernel.max_threads} threads")
-        return block[0]
-
-    def _room_for_static_shared(self, dynamic_bytes):
-        if not 0 <= operator.index(dynamic_bytes) <= self.max_dynamic_shared_size_bytes:
-            raise ValueError(f"{self.name}: shared_mem is over max_dynamic_shared_size_bytes")
-        # Static and dynamic memory share 48 KB, or the device's limit once the attribute is set.
-        reserved = self._dynamic_limits.get(current_device_id())
-        if reserved is None:
+    def room_for_static_shared(self, dynamic_bytes):
+        """Static and dynamic memory share 48 KB, or the device's limit once that is asked for."""
+        if dynamic_bytes > (self.dynamic_shared_limit or _DEFAULT_SHARED_LIMIT):
+            raise DriverError(INVALID_VALUE, "shared_mem is over max_dynamic_shared_size_bytes")
+        if self.dynamic_shared_limit is None:
             return _DEFAULT_SHARED_LIMIT - dynamic_bytes
-        return min(_DEFAULT_SHARED_LIMIT, max(shared_memory_limit() - reserved, 0))
-
-    def _pack_arguments(self, arguments, kernel):
-        if len(arguments) != kernel.parameter_count:
-            raise TypeError(
-                f"{self.name} takes {kernel.parameter_count} arguments, got {len(arguments)}"
-            )
-        slots = []
-        for position, argument in enumerate(arguments):
-            parameter = kernel.parameters[position]
-            try:
-                pack = _pack_pointer if parameter.is_pointer else _pack_scalar
-                slots.append(pack(argument, parameter))
-            except (TypeError, ValueError) as error:
-                raise type(error)(f"{self.name}, argument {position}: {error}") from None
-        return b"".join(slots)
+        return min(_DEFAULT_SHARED_LIMIT, shared_memory_limit() - self.dynamic_shared_limit)
 
 
-def _pack_pointer(argument, parameter):
-    # CuPy 13 passes garbage for None. A 64-bit zero is a null pointer in every version.
-    if argument is None or (isinstance(argument, np.int64 | np.uint64) and argument == 0):
-        return bytes(_SLOT_BYTES)
-    if not isinstance(argument, ndarray):
-        raise TypeError(f"expected a device array, got {type(argument).__name__}")
-    argument._require_current_device()
-    # A pointer to void takes any array, and a pointer to a vector takes an array of its parts.
-    is_vector = chr(parameter.kind) == "V" and parameter.size % 8 == 0
-    if parameter.size not in (0, argument.itemsize) and not is_vector:
-        raise TypeError(f"expected elements of {parameter.size} bytes, got {argument.dtype}")
-    return argument.data.ptr.to_bytes(_SLOT_BYTES, sys.byteorder)
+def replace_nvrtc():
+    """Make CuPy load source text in place of a cubin. test_compile.py covers NVRTC."""
+    from cupy.cuda import compiler, function
+
+    class CheckedFunction(function.Function):
+        # The driver gets untyped bytes, so types can only be checked here.
+        def __call__(self, grid, block, args, *rest, **options):
+            called = _functions[self.ptr]
+            if 0 in grid:
+                raise ValueError(f"{called.name}: CuPy would run a block for the grid {grid}")
+            check_arguments(called.name, called.build(), args)
+            super().__call__(grid, block, args, *rest, **options)
+
+    class SourceModule(function.Module):
+        def get_function(self, name):
+            return CheckedFunction(self, name)
+
+    def load_source(source, options=(), **_):
+        module = SourceModule()
+        defines = [option for option in options if option.startswith("-D")]
+        module.load(json.dumps([source, defines]).encode())
+        return module
+
+    compiler._compile_module_with_cache = load_source
 
 
-def _pack_scalar(argument, parameter):
-    kind, size = chr(parameter.kind), parameter.size
-    if kind == "V":
-        raise TypeError("parameters of struct or char type are not emulated")
-    if not isinstance(argument, np.generic) or (
-        (argument.dtype.kind, argument.itemsize) != (kind, size)
-    ):
-        raise TypeError(f"expected a NumPy {np.dtype(f'{kind}{size}')}, got {argument!r}")
-    return argument.tobytes().ljust(_SLOT_BYTES, b"\0")
+@entry
+def cuModuleLoadData(out, image):
+    source, defines = json.loads(ctypes.string_at(image))
+    module = next(_handles)
+    _modules[module] = current_device(), source, tuple(defines)
+    store_word(out, module)
+
+
+@entry
+def cuModuleUnload(module):
+    del _modules[module]
+
+
+@entry
+def cuModuleGetFunction(out, module, name):
+    handle = next(_handles)
+    _functions[handle] = _Function(*_modules[module], ctypes.string_at(name).decode())
+    store_word(out, handle)
+
+
+@entry
+def cuFuncSetAttribute(handle, attribute, value):
+    assert attribute == _MAX_DYNAMIC_SHARED
+    if not 0 <= value <= shared_memory_limit():
+        raise DriverError(INVALID_VALUE, f"a block has at most {shared_memory_limit()} bytes")
+    _functions[handle].dynamic_shared_limit = value
+
+
+@entry
+def cuLaunchKernel(handle, *launch):
+    grid, block, (shared_bytes, stream_handle, parameters, _) = launch[:3], launch[3:6], launch[6:]
+    function, stream = _functions[handle], find_stream(stream_handle)
+    if not function.device == stream.device == current_device():
+        raise DriverError(INVALID_HANDLE, "the kernel or its stream is not of the current device")
+    addresses = ctypes.cast(parameters, ctypes.POINTER(ctypes.c_size_t))
+    if function.name.startswith("cupy_"):
+        stream.submit(elementwise.prepare(function.name, function.source, addresses))
+    else:
+        stream.submit(_prepare(function, grid, block, shared_bytes, addresses))
+    counters.launches_by_name[function.name] += 1
+
+
+def _prepare(function, grid, block, shared_bytes, addresses):
+    name, kernel = function.name, function.build()
+    if min(grid) < 1 or max(grid[1:]) > _MAX_GRID_YZ:
+        raise DriverError(INVALID_VALUE, f"{name}: the grid {grid} is too large")
+    if block[0] > kernel.max_threads or block[1:] != (1, 1):
+        raise DriverError(INVALID_VALUE, f"{name}: a block has 1 to {kernel.max_threads} threads")
+    slots, arrays = [], {}
+    for position, parameter in enumerate(kernel.parameters[: kernel.parameter_count]):
+        size = _SLOT_BYTES if parameter.is_pointer else parameter.size
+        slots.append(ctypes.string_at(addresses[position], size).ljust(_SLOT_BYTES, b"\0"))
+        if parameter.is_pointer and any(slots[-1]):
+            arrays[position] = array = find_allocation(int.from_bytes(slots[-1], "little"))
+            if array is None or array.device != function.device:
+                message = f"{name}: argument {position} is not on the current device"
+                raise DriverError(ILLEGAL_ADDRESS, message)
+    shared = shared_bytes, function.room_for_static_shared(shared_bytes)
+    run_grid = library.prepare_launch(kernel, b"".join(slots), grid, block[0], *shared)
+
+    def run():
+        if fault := run_grid():
+            raise DriverError(ILLEGAL_ADDRESS, f"{name}: {fault.decode()}")
+        for position, array in arrays.items():
+            if array.was_overrun():
+                message = f"{name}: write past the end of argument {position}"
+                raise DriverError(ILLEGAL_ADDRESS, message)
+
+    return run

@@ -2,14 +2,12 @@
 
 import ctypes
 import functools
-import threading
 
 from .compiler import build_kernels, build_runtime
 from .controls import settings
 from .translate import EXPORT_PREFIX
 
 _ORDERS = {"shuffled": 0, "forward": 1, "reversed": 2}
-_launch_lock = threading.Lock()  # The runtime has one set of fibers.
 
 
 class Parameter(ctypes.Structure):
@@ -48,33 +46,31 @@ def _launcher():
 
 
 @functools.cache
-def _load(source, defines, compute_capability, checks):
-    return ctypes.CDLL(str(build_kernels(source, defines, compute_capability, checks)))
+def _load(source, defines, compute_capability, checks, interleave):
+    return ctypes.CDLL(str(build_kernels(source, defines, compute_capability, checks, interleave)))
 
 
 @functools.cache
-def find_kernel(name, source, defines, compute_capability, checks):
-    library = _load(source, defines, compute_capability, checks)
+def find_kernel(name, source, defines, compute_capability, checks, interleave):
+    library = _load(source, defines, compute_capability, checks, interleave)
     try:
         return Kernel.in_dll(library, EXPORT_PREFIX + name)
     except ValueError:
         raise LookupError(f'the module has no extern "C" kernel named {name}') from None
 
 
-def run(kernel, arguments, grid, threads, dynamic_shared_bytes, static_shared_limit):
-    """Run a whole grid. Return a description of the first fault, or None."""
-    with _launch_lock:
-        settings.order_seed += 1
-        launch = _Launch(
-            kernel=ctypes.pointer(kernel),
-            arguments=arguments,
-            grid=grid,
-            threads=threads,
-            dynamic_shared_bytes=dynamic_shared_bytes,
-            static_shared_limit=static_shared_limit,
-            order=_ORDERS[settings.order],
-            seed=settings.order_seed,
-            poison=settings.checks,
-        )
-        fault = _launcher()(launch)
-    return fault and fault.decode()
+def prepare_launch(kernel, arguments, grid, threads, dynamic_shared_bytes, static_shared_limit):
+    """Return a function that runs the grid as now set, and returns its first fault or None."""
+    settings.order_seed += 1
+    launch = _Launch(
+        kernel=ctypes.pointer(kernel),
+        arguments=arguments,
+        grid=grid,
+        threads=threads,
+        dynamic_shared_bytes=dynamic_shared_bytes,
+        static_shared_limit=static_shared_limit,
+        order=_ORDERS[settings.order],
+        seed=settings.order_seed,
+        poison=settings.checks,
+    )
+    return functools.partial(_launcher(), launch)

@@ -1,149 +1,144 @@
-"""Device allocations, pointers into them, memory pools and pinned host memory."""
+"""Device and pinned memory, and copies."""
 
-import collections
-import contextlib
-import math
-import operator
-import threading
+import bisect
+import ctypes
+import struct
 
-import numpy as np
-
+from .bindings import INVALID_VALUE, OUT_OF_MEMORY, DriverError, entry, store_word
 from .controls import counters, settings
-from .devices import current_device_id
-from .errors import ERROR_INVALID_VALUE, CUDARuntimeError, OutOfMemoryError
+from .devices import current_device
 from .pages import take_pages
+from .streams import find_stream, keep_for_queued_work, wait_for
 
 POISON = 0xFF
-# CuPy aligns to 512 bytes. The least that vector loads need keeps the guard page close.
+# CUDA aligns to 256 bytes. The least that vector loads need keeps the guard page close.
 _ALIGNMENT = 16
+_PAGEABLE, _PINNED, _ON_DEVICE = range(3)  # Values of cudaMemoryType.
+
+_addresses = []  # Sorted.
+_allocations = {}
 
 
 class Allocation:
-    """Poisoned bytes on the current device that end, but for padding, at a guard page."""
+    """Poisoned bytes that end, but for padding, at a guard page. Pinned ones have no device."""
 
-    _pages = None
-
-    def __init__(self, size, pool=None):
-        self.size = size
-        self.device_id = current_device_id()
-        live = counters.live_bytes_by_device[self.device_id]
-        if settings.memory_limit is not None and size and live + size > settings.memory_limit:
-            raise OutOfMemoryError(size, live)
-
-        pages = take_pages(size)
+    def __init__(self, size, device):
+        self.size, self.device = size, device
+        self._pages = pages = take_pages(size)
         start = len(pages.bytes) - (size + -size % _ALIGNMENT)
-        self.address = pages.address + start if size else 0
-        self.bytes = pages.bytes[start : start + size]
+        self.address = pages.address + start
         self._padding = pages.bytes[start + size :]
         (pages.bytes if settings.checks else self._padding).fill(POISON)
         self._intact_padding = self._padding.tobytes()
 
-        # Bound here because module globals may be gone when __del__ runs at exit.
-        self._ledgers = [counters.add_live_bytes] + ([pool._add_used_bytes] if pool else [])
-        self._pages = pages
-        for ledger in self._ledgers:
-            ledger(self.device_id, size)
-
     def __del__(self):
-        if self._pages is not None:
-            self._pages.release()
-            for ledger in self._ledgers:
-                ledger(self.device_id, -self.size)
+        self._pages.release()
 
     def was_overrun(self):
         """Tell whether something wrote past the end but short of the guard page."""
         return self._padding.tobytes() != self._intact_padding
 
 
-class MemoryPointer:
-    __slots__ = ("_allocation", "ptr")
-
-    def __init__(self, allocation, address):
-        self._allocation = allocation
-        self.ptr = address
-
-    def _bytes(self, size):
-        start = self.ptr - self._allocation.address
-        if not 0 <= operator.index(size) <= self._allocation.size - start:
-            raise CUDARuntimeError(ERROR_INVALID_VALUE)
-        return self._allocation.bytes[start : start + size]
-
-    def copy_from_device_async(self, src, size):
-        if not isinstance(src, MemoryPointer):
-            raise TypeError(f"expected a MemoryPointer, got {type(src).__name__}")
-        if size == 0:
-            return
-        destination, source = self._bytes(size), src._bytes(size)
-        if np.may_share_memory(destination, source):
-            raise ValueError("a device copy between overlapping ranges is undefined")
-        destination[:] = source
-        counters.add_launch("<copy>")
-
-    def memset_async(self, value, size):
-        if size == 0:
-            return
-        self._bytes(size).fill(operator.index(value) & 0xFF)
-        counters.add_launch("<memset>")
+def find_allocation(address, size=0):
+    """Return the allocation that holds this range, or None for pageable memory."""
+    place = bisect.bisect(_addresses, address)
+    found = _allocations[_addresses[place - 1]] if place else None
+    if found is None or address > found.address + found.size:
+        return None
+    if address + size > found.address + found.size:
+        raise DriverError(INVALID_VALUE, "the range goes past the end of its allocation")
+    return found
 
 
-class MemoryPool:
-    """Reports, as CuPy's does, that it keeps freed memory until `free_all_blocks`."""
-
-    def __init__(self):
-        self._lock = threading.RLock()
-        self._used = collections.Counter()
-        self._held = collections.Counter()
-
-    def _add_used_bytes(self, device_id, change):
-        with self._lock:
-            self._used[device_id] += change
-            self._held[device_id] = max(self._held[device_id], self._used[device_id])
-
-    def malloc(self, size):
-        allocation = Allocation(operator.index(size), self)
-        return MemoryPointer(allocation, allocation.address)
-
-    def total_bytes(self):
-        return self._held[current_device_id()]
-
-    def free_all_blocks(self):
-        with self._lock:
-            self._held[current_device_id()] = self._used[current_device_id()]
+def _kind(allocation):
+    if allocation is None:
+        return _PAGEABLE
+    return _PINNED if allocation.device is None else _ON_DEVICE
 
 
-class _ThreadState(threading.local):
-    allocator = None
+def _allocate(out, size, device):
+    allocation = Allocation(size, device)
+    _allocations[allocation.address] = allocation
+    bisect.insort(_addresses, allocation.address)
+    store_word(out, allocation.address)
 
 
-_state = _ThreadState()
+def _free(address):
+    # CUDA would wait for the device here, which would hide a missing wait elsewhere.
+    del _addresses[bisect.bisect_left(_addresses, address)]
+    allocation = _allocations.pop(address)
+    keep_for_queued_work(allocation)
+    return allocation
 
 
-@contextlib.contextmanager
-def using_allocator(allocator=None):
-    previous, _state.allocator = _state.allocator, allocator
-    try:
-        yield
-    finally:
-        _state.allocator = previous
+def _free_bytes():
+    return max(settings.memory_limit - counters.live_bytes_by_device[current_device()], 0)
 
 
-def allocate(size):
-    return Allocation(size) if _state.allocator is None else _state.allocator(size)._allocation
+@entry
+def cudaMemGetInfo(free, total):
+    store_word(free, _free_bytes())
+    store_word(total, settings.memory_limit)
 
 
-class _PinnedBuffer(bytearray):
-    """Marks the arrays built on it as pinned."""
+@entry
+def cudaMalloc(out, size):
+    if size > _free_bytes():
+        raise DriverError(OUT_OF_MEMORY, "out of memory")
+    _allocate(out, size, current_device())
+    counters.live_bytes_by_device[current_device()] += size
+    counters.peak_bytes = max(counters.peak_bytes, counters.live_bytes)
 
 
-def empty_pinned(shape, dtype=float):
-    # Like CuPy's, this refuses a bare NumPy integer as the shape.
-    shape = (shape,) if isinstance(shape, int) else tuple(shape)
-    buffer = _PinnedBuffer(math.prod(shape) * np.dtype(dtype).itemsize)
-    np.frombuffer(buffer, np.uint8).fill(POISON)
-    return np.ndarray(shape, dtype, buffer)
+@entry
+def cudaFree(address):
+    if address:
+        allocation = _free(address)
+        counters.live_bytes_by_device[allocation.device] -= allocation.size
 
 
-def is_pinned(array):
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(array, _PinnedBuffer)
+@entry
+def cudaHostAlloc(out, size, flags):
+    _allocate(out, size, None)
+
+
+@entry
+def cudaFreeHost(address):
+    _free(address)
+
+
+@entry
+def cudaPointerGetAttributes(out, address):
+    allocation = find_allocation(address)
+    device = allocation.device if _kind(allocation) == _ON_DEVICE else 0
+    attributes = struct.pack("iiQQ", _kind(allocation), device, address, address)
+    ctypes.memmove(out, attributes, len(attributes))
+
+
+@entry
+def cudaMemsetAsync(address, value, size, handle):
+    if _kind(find_allocation(address, size)) != _ON_DEVICE:
+        raise DriverError(INVALID_VALUE, "a memset of host memory")
+    counters.launches_by_name["<memset>"] += 1
+    find_stream(handle).submit(lambda: ctypes.memset(address, value, size))
+
+
+@entry
+def cudaMemcpyAsync(target, source, size, direction, handle):
+    stream = find_stream(handle)
+    target_kind, source_kind = (_kind(find_allocation(end, size)) for end in (target, source))
+    if abs(target - source) < size:
+        raise DriverError(INVALID_VALUE, "a copy between overlapping ranges is undefined")
+    if target_kind == source_kind == _ON_DEVICE:
+        counters.launches_by_name["<copy>"] += 1
+    elif target_kind == _ON_DEVICE:
+        counters.bytes_to_device += size
+    else:
+        counters.bytes_to_host += size
+
+    if source_kind == _PAGEABLE:  # It is staged before the call returns, which may block.
+        source = ctypes.string_at(source, size)
+        counters.host_waits += 1
+    stream.submit(lambda: ctypes.memmove(target, source, size))
+    if target_kind == _PAGEABLE:
+        wait_for(stream.mark())

@@ -1,4 +1,4 @@
-"""Host memory between guard pages, on which device allocations are placed."""
+"""Host memory between guard pages, on which allocations are placed."""
 
 import collections
 import ctypes

@@ -1,95 +1,168 @@
-"""Streams and events. Work runs at once, so they only count waits and check devices."""
+"""Streams and events. Work runs as late as CUDA allows: when the host waits for it."""
 
 import collections
 import itertools
 import threading
 
+from .bindings import INVALID_HANDLE, NOT_READY, DriverError, entry, lock, store_int, store_word
 from .controls import counters
-from .devices import current_device_id
-from .errors import ERROR_INVALID_HANDLE, CUDARuntimeError
+from .devices import current_device
 
-_ANY_DEVICE = -1
+_PER_THREAD_HANDLE = 2  # 0 and 1 are the legacy default stream.
+_NON_BLOCKING = 1
+
 _handles = itertools.count(0x1000, 0x10)
-
-
-class Event:
-    __slots__ = ("_device_id",)
-
-    def __init__(self, *, disable_timing=False):
-        self._device_id = current_device_id()
-
-    def record(self, stream=None):
-        stream = get_current_stream() if stream is None else stream
-        if stream._owner() != self._device_id:
-            raise CUDARuntimeError(ERROR_INVALID_HANDLE)
-
-    def synchronize(self):
-        counters.add(host_waits=1)
+_streams = {}
+_events = {}
+_busy = {}  # The streams with queued work, as an ordered set.
 
 
 class Stream:
-    __slots__ = ("_device_id", "ptr")
+    def __init__(self, *, legacy=False, blocking=True):
+        self.device, self._legacy, self._blocking = current_device(), legacy, blocking
+        self._queue = collections.deque()
+        self._kept = collections.deque()
+        self._done = 0
 
-    def __init__(self, *, non_blocking=False):
-        self.ptr = next(_handles)
-        self._device_id = current_device_id()
+    def submit(self, work):
+        self._follow_implicitly()
+        self._append(work)
 
-    @classmethod
-    def _from_handle(cls, handle):
-        stream = cls.__new__(cls)
-        stream.ptr = handle
-        stream._device_id = _ANY_DEVICE
-        return stream
+    def mark(self):
+        """Return the point after everything that a new operation here would wait for."""
+        self._follow_implicitly()
+        return self._end()
 
-    @classmethod
-    def from_external(cls, obj):
-        description = obj.__cuda_stream__() if hasattr(obj, "__cuda_stream__") else None
-        match description:
-            case tuple((0, int(handle))):
-                return cls._from_handle(handle)
-        raise TypeError("expected an object whose __cuda_stream__() returns (0, handle)")
+    def follow(self, point):
+        if point.stream is not self and not point.reached():
+            self._append(point.reach)
 
-    def _owner(self):
-        return current_device_id() if self._device_id == _ANY_DEVICE else self._device_id
+    def _follow_implicitly(self):
+        """A device's legacy stream and its blocking streams wait for each other."""
+        for other in list(_busy):
+            paired = self._blocking and other._blocking and (self._legacy or other._legacy)
+            if paired and other.device == self.device:
+                self.follow(other._end())
 
-    def __enter__(self):
-        if self._owner() != current_device_id():
-            raise RuntimeError("This stream was not created on the current device")
-        _state.streams[current_device_id()].append(self)
-        return self
+    def _end(self):
+        return Point(self, self._done + len(self._queue))
 
-    def __exit__(self, *exception):
-        _state.streams[self._owner()].pop()
+    def _append(self, work):
+        self._queue.append(work)
+        _busy[self] = None
 
-    def __eq__(self, other):
-        return isinstance(other, Stream) and self.ptr == other.ptr
-
-    def __hash__(self):
-        return self.ptr
-
-    def synchronize(self):
-        counters.add(host_waits=1)
-
-    def record(self, event=None):
-        event = Event(disable_timing=True) if event is None else event
-        event.record(self)
-        return event
-
-    def wait_event(self, event):
-        if not isinstance(event, Event):
-            raise TypeError(f"expected an Event, got {type(event).__name__}")
+    def _run_next(self):
+        try:
+            self._queue[0]()
+        finally:
+            self._queue.popleft()
+            self._done += 1
+            if not self._queue:
+                del _busy[self]
+            while self._kept and self._kept[0][0].reached():
+                self._kept.popleft()
 
 
-Stream.null = Stream._from_handle(0)
+class Point(collections.namedtuple("Point", ["stream", "position"])):
+    def reached(self):
+        return self.stream._done >= self.position
+
+    def reach(self):
+        while not self.reached():
+            self.stream._run_next()
 
 
-class _ThreadState(threading.local):
-    def __init__(self):
-        self.streams = collections.defaultdict(lambda: [Stream.null])  # A stack for each device.
+def find_stream(handle):
+    if handle > _PER_THREAD_HANDLE:
+        return _streams[handle]
+    key = current_device(), threading.get_ident() if handle == _PER_THREAD_HANDLE else None
+    if key not in _streams:
+        _streams[key] = Stream(legacy=handle != _PER_THREAD_HANDLE)
+    return _streams[key]
 
 
-_state = _ThreadState()
+def wait_for(*points):
+    counters.host_waits += not all(point.reached() for point in points)
+    for point in points:
+        point.reach()
 
 
-def get_current_stream():
-    return _state.streams[current_device_id()][-1]
+def keep_for_queued_work(owner):
+    """Hold a reference to `owner` until all that is queued now has run."""
+    for stream in list(_busy):
+        stream._kept.append((stream._end(), owner))
+
+
+def finish_all_work():
+    """Run what nothing has waited for, and raise its last fault."""
+    fault = None
+    with lock:
+        while _busy:
+            try:
+                next(iter(_busy))._run_next()
+            except DriverError as error:
+                fault = error
+    if fault:
+        raise fault
+
+
+@entry
+def cudaStreamCreateWithPriority(out, flags, priority):
+    handle = next(_handles)
+    _streams[handle] = Stream(blocking=not flags & _NON_BLOCKING)
+    store_word(out, handle)
+
+
+@entry
+def cudaStreamDestroy(handle):
+    del _streams[handle]  # Its queued work still runs.
+
+
+@entry
+def cudaStreamIsCapturing(handle, out):
+    store_int(out, 0)
+
+
+@entry
+def cudaStreamSynchronize(handle):
+    wait_for(find_stream(handle).mark())
+
+
+@entry
+def cudaDeviceSynchronize():
+    wait_for(*(stream.mark() for stream in list(_busy) if stream.device == current_device()))
+
+
+@entry
+def cudaStreamWaitEvent(handle, event, flags):
+    find_stream(handle).follow(_events[event])
+
+
+@entry
+def cudaEventCreateWithFlags(out, flags):
+    event = next(_handles)
+    _events[event] = Point(find_stream(0), 0)
+    store_word(out, event)
+
+
+@entry
+def cudaEventRecord(event, handle):
+    stream = find_stream(handle)
+    if stream.device != _events[event].stream.device:
+        raise DriverError(INVALID_HANDLE, "the event and the stream are of different devices")
+    _events[event] = stream.mark()
+
+
+@entry
+def cudaEventQuery(event):
+    return 0 if _events[event].reached() else NOT_READY
+
+
+@entry
+def cudaEventSynchronize(event):
+    wait_for(_events[event])
+
+
+@entry
+def cudaEventDestroy(event):
+    del _events[event]

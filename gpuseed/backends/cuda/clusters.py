@@ -10,11 +10,12 @@ import numpy as np
 from ..interface import Array, Group, Points
 from .distances import CudaDistances
 from .memory import WARP, blocks
+from .sorting import CudaSorting
 
 MOVES_PER_BLOCK = 1024
 
 
-class CudaClusters(CudaDistances):
+class CudaClusters(CudaDistances, CudaSorting):
     def renew_bounds(
         self,
         rows: Points,
@@ -63,10 +64,8 @@ class CudaClusters(CudaDistances):
     ) -> Callable[[Array], None]:
         m, (k, d) = len(rows), anchors.shape
         keys = self.empty(m if previous is None else 2 * m, np.int32)
-        starts = self.empty(k + 1, np.int32)
         self.launch("move_keys", m, previous, labels, m, k, keys)
-        order = self.cupy.argsort(keys)  # Always stable in CuPy.
-        self.launch("key_starts", k + 1, keys, order, len(keys), k, starts)
+        order, starts = self.sort_by_label(keys, k + 1)
         warps, across = min(WARP, blocks(m, 8 * k)), blocks(d, WARP)
         # A few large clusters would leave most of the GPU idle.
         copies = min(2 * self.hardware.multiprocessors // (k * across), m // (k * MOVES_PER_BLOCK))

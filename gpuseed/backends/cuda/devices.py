@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ..interface import DeviceContext
 
+# CuPy may take the handle 0 for the per-thread default stream, which torch refuses.
+_LEGACY_DEFAULT_STREAM = 1
 _INSTALL = (
     "Install gpuseed with the extra for your driver, `pip install '.[cuda12]'` or "
     "`pip install '.[cuda13]'` in its checkout, or pass device='cpu'."
@@ -57,11 +61,30 @@ def find_context(
     device = cuda.runtime.getDevice() if device is None else device
     if device >= count:
         raise ValueError(f"device='cuda:{device}' does not exist: {count} GPUs are visible")
-    with cuda.Device(device):
-        if stream is None:
-            return DeviceContext(device, cuda.get_current_stream(), cupy_caller)
-        foreign = cuda.Stream.from_external(_ForeignStream(stream)) if stream else cuda.Stream.null
-        return DeviceContext(device, foreign, cupy_caller)
+    if stream is None:
+        return DeviceContext(device, cuda.get_current_stream(device), cupy_caller)
+    foreign = cuda.Stream.from_external(_ForeignStream(stream or _LEGACY_DEFAULT_STREAM))
+    return DeviceContext(device, foreign, cupy_caller)
+
+
+@contextmanager
+def using(context: DeviceContext) -> Iterator[None]:
+    """Makes the context's device and stream current."""
+    cuda = cupy().cuda
+    with cuda.Device(context.device):
+        # Before CuPy 14.3, leaving `with stream:` forgets a stream that was chosen by `use()`.
+        previous = cuda.get_current_stream()
+        context.stream.use()
+        try:
+            yield
+        finally:
+            previous.use()
+
+
+def bind_thread(device: int | None) -> None:
+    """For a thread of our own. It starts on GPU 0, where switching back would create a context."""
+    if device is not None:
+        cupy().cuda.runtime.setDevice(device)
 
 
 class Hardware(NamedTuple):
@@ -71,5 +94,6 @@ class Hardware(NamedTuple):
 
 @functools.cache
 def hardware(device: int) -> Hardware:
-    gpu = cupy().cuda.Device(device)
-    return Hardware(int(gpu.compute_capability), gpu.attributes["MultiProcessorCount"])
+    runtime = cupy().cuda.runtime
+    multiprocessors = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, device)
+    return Hardware(int(cupy().cuda.Device(device).compute_capability), multiprocessors)

@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from ..interface import Array, Backend, DeviceContext, HostArray, Item, Result, StridedView, spans
-from .devices import cupy, hardware
+from .allocator import Allocator, trim_private_pools
+from .devices import cupy, hardware, using
 from .kernels import Kernel, load_kernel
 from .uploads import stream_slabs
 
 THREADS, WARP = 256, 32
-KEPT_BYTES = 128 << 20  # Freeing costs more than a small call, so this much stays pooled.
-# A result outlives the call, so in the pool it would stay held after the caller has dropped it.
-MAX_POOLED_BYTES = 128 << 20
-
-
-@functools.cache
-def _own_pool() -> Any:
-    """Memory left in CuPy's pool would be lost to a caller who allocates through torch."""
-    return cupy().cuda.MemoryPool()
 
 
 def blocks(count: int, per_block: int) -> int:
@@ -44,17 +35,11 @@ class CudaMemory(Backend):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        cuda = self.cupy.cuda
-        with cuda.Device(self.context.device), self.context.stream, ExitStack() as stack:
-            if not self.context.cupy_caller:
-                stack.enter_context(cuda.using_allocator(_own_pool().malloc))
+        with using(self.context), self.cupy.cuda.using_allocator(Allocator(self.context)):
             yield
 
     def release(self) -> None:
-        if not self.context.cupy_caller:
-            with self.cupy.cuda.Device(self.context.device):
-                if _own_pool().total_bytes() > KEPT_BYTES:
-                    _own_pool().free_all_blocks()
+        trim_private_pools()
 
     def kernel(self, name: str, variant: str = "", shared_bytes: int = 0) -> Kernel:
         return load_kernel(self.context.device, name, self._real_name, variant, shared_bytes)
@@ -75,24 +60,14 @@ class CudaMemory(Backend):
         return (1 << 34) // max(d, 32)
 
     def spare_bytes(self) -> int:
-        return self.cupy.cuda.Device(self.context.device).mem_info[0] // 2
-
-    def _allocate(
-        self, make: Callable[..., Array], shape: int | tuple[int, ...], dtype: Any
-    ) -> Array:
-        dtype, cuda = np.dtype(self.compute_dtype if dtype is None else dtype), self.cupy.cuda
-        count = math.prod(shape) if isinstance(shape, tuple) else shape
-        if count * dtype.itemsize > MAX_POOLED_BYTES and not self.context.cupy_caller:
-            # If this fails, the pool frees what it can, and raises a MemoryError if it must.
-            with suppress(cuda.runtime.CUDARuntimeError), cuda.using_allocator(None):
-                return make(shape, dtype)
-        return make(shape, dtype)
+        with using(self.context):
+            return Allocator(self.context).available_bytes() // 2
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
-        return self._allocate(self.cupy.empty, shape, dtype)
+        return self.cupy.empty(shape, self.compute_dtype if dtype is None else dtype)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
-        return self._allocate(self.cupy.zeros, shape, dtype)
+        return self.cupy.zeros(shape, self.compute_dtype if dtype is None else dtype)
 
     def fill(self, out: Array, value: float) -> None:
         self.launch("fill", out.size, out, out.size, value)

@@ -164,13 +164,14 @@ inline long long __double_as_longlong(double x) { return emulator::bit_cast<long
 inline double __longlong_as_double(long long x) { return emulator::bit_cast<double>(x); }
 
 // Atomics. Fibers switch only at barriers and collectives, so a plain update is atomic.
+// The attribute hides them from interleaving.cpp, so that other blocks see them at once.
 // Floating-point atomicAdd is left out because its result depends on the order of threads.
 
-#define ATOMIC(name, T, update)         \
-  inline T name(T* address, T value) {  \
-    T old = *address;                   \
-    *address = update;                  \
-    return old;                         \
+#define ATOMIC(name, T, update)                                              \
+  __attribute__((no_sanitize_address)) inline T name(T* address, T value) {  \
+    T old = *address;                                                        \
+    *address = update;                                                       \
+    return old;                                                              \
   }
 #define ATOMICS(T)                      \
   ATOMIC(atomicAdd, T, old + value)     \

@@ -30,6 +30,12 @@ bool is_shared(const void* address, size_t size);
 
 void discard_copies(int thread);
 
+bool is_on_stack(const void* address);
+
+// After a block, and after the grid.
+void withhold_stores();
+void publish_stores();
+
 // While it lives, a signal raised by this operating-system thread becomes a call to fail().
 struct SignalTrap {
   SignalTrap();

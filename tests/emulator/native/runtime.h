@@ -25,7 +25,7 @@ inline To bit_cast(From value) {
   return result;
 }
 
-// Abandons the launch. Python raises the message as a KernelFault.
+// Abandons the launch. Python raises the message at the next wait.
 [[noreturn]] void fail(const char* format, ...) __attribute__((format(printf, 1, 2)));
 
 void block_barrier(int line);

@@ -55,12 +55,18 @@ Warp warp;
 Fiber scheduler;
 char fault[512];
 
-// CuPy compiles with -ftz=true. Unlike a GPU, the processor also flushes subnormal doubles.
+// CuPy compiles with -ftz=true. The processor can only flush floats and doubles together, and a
+// GPU never flushes doubles. So a kernel that takes doubles runs without flushing.
 struct FlushToZero {
 #ifdef __x86_64__
   static constexpr unsigned RESULTS = 1 << 15, INPUTS = 1 << 6;
   unsigned saved = _mm_getcsr();
-  FlushToZero() { _mm_setcsr(saved | RESULTS | INPUTS); }
+  FlushToZero() {
+    const Kernel& kernel = *launch->kernel;
+    for (int i = 0; i < kernel.parameter_count; i++)
+      if (kernel.parameters[i].kind == 'f' && kernel.parameters[i].size == 8) return;
+    _mm_setcsr(saved | RESULTS | INPUTS);
+  }
   ~FlushToZero() { _mm_setcsr(saved); }
 #endif
 };
@@ -171,6 +177,10 @@ void fail(const char* format, ...) {
   __builtin_unreachable();
 }
 
+bool is_on_stack(const void* address) {
+  return size_t(static_cast<const char*>(address) - threads[threadIdx.x].stack) < STACK_BYTES;
+}
+
 void block_barrier(int line) {
   Thread& thread = threads[threadIdx.x];
   thread.state = State::AT_BARRIER;
@@ -210,9 +220,11 @@ extern "C" const char* launch_kernel(const Launch* request) {
   for (unsigned block : block_order) {
     blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
     run_block();
-    if (*fault) return fault;
+    withhold_stores();
+    if (*fault) break;
   }
-  return nullptr;
+  publish_stores();
+  return *fault ? fault : nullptr;
 }
 
 }  // namespace emulator

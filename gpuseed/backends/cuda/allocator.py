@@ -1,0 +1,113 @@
+"""Where GPU memory comes from, beside the caches of CuPy and torch."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ..interface import DeviceContext
+from .devices import cupy
+
+KEPT_BYTES = 128 << 20  # Freeing costs more than a small call, so this much stays pooled.
+# A result outlives the call, so in the pool it would stay held after the caller has dropped it.
+MAX_POOLED_BYTES = 128 << 20
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+
+# By device. Memory left in CuPy's pool would be lost to a caller who allocates through torch.
+# Unlike a MemoryPool, a pool of one device can be trimmed without making that device current.
+_private_pools: dict[int, Any] = {}
+
+
+class Allocator:
+    """CuPy's allocator during a call. The context's device must be current."""
+
+    def __init__(self, context: DeviceContext) -> None:
+        self._context = context
+        outer = cupy().cuda.get_allocator()
+        self._callers: Any = outer._callers if isinstance(outer, Allocator) else outer
+
+    def __call__(self, size: int) -> Any:
+        source = self._source_for(size)
+        try:
+            return self.allocate_from(source, size)
+        except MemoryError:
+            # CuPy's pool cannot release the idle part of a block that is partly in use.
+            if source is self._callers or (pointer := _attempt(self._callers, size)) is None:
+                raise
+            return pointer
+
+    def allocate_from(self, source: Callable[[int], Any], size: int) -> Any:
+        if (pointer := _attempt(source, size)) is None:
+            self._release_caches()
+            if (pointer := _attempt(source, size)) is None:
+                raise MemoryError(f"Out of memory allocating {size:,} bytes on the GPU")
+        return pointer
+
+    def available_bytes(self) -> int:
+        """Free memory, and what is idle in a cache."""
+        idle = sum(pool.free_bytes() for pool in self._pools())
+        if torch := _torch_on_gpu():
+            stats = torch.cuda.memory_stats(self._context.device)
+            reserved, active, stranded = (
+                stats.get(f"{kind}_bytes.all.current", 0)
+                for kind in ("reserved", "active", "inactive_split")
+            )
+            idle += reserved - active - stranded
+        return cupy().cuda.runtime.memGetInfo()[0] + idle
+
+    def _source_for(self, size: int) -> Callable[[int], Any]:
+        if self._context.cupy_caller:
+            return self._callers
+        if size > MAX_POOLED_BYTES:
+            return self._context.result_allocator or _unpooled
+        device = self._context.device
+        if device not in _private_pools:
+            _private_pools.setdefault(device, cupy().cuda.memory.SingleDeviceMemoryPool(_unpooled))
+        return _private_pools[device].malloc
+
+    def _pools(self) -> set[Any]:
+        chosen = getattr(self._callers, "__self__", None)
+        return {
+            cupy().get_default_memory_pool(),
+            chosen if isinstance(chosen, cupy().cuda.MemoryPool) else None,
+            _private_pools.get(self._context.device),
+        } - {None}
+
+    def _release_caches(self) -> None:
+        for pool in self._pools():
+            pool.free_all_blocks()
+        if torch := _torch_on_gpu():
+            torch.cuda.empty_cache()
+
+
+def trim_private_pools() -> None:
+    for pool in list(_private_pools.values()):
+        if pool.free_bytes() > KEPT_BYTES:
+            pool.free_all_blocks()
+
+
+def _unpooled(size: int) -> Any:
+    """On CUDA's own error, a pool would run the garbage collector before any cache is released."""
+    memory = _attempt(cupy().cuda.Memory, size)
+    if memory is None:
+        raise MemoryError
+    return cupy().cuda.MemoryPointer(memory, 0)
+
+
+def _attempt(allocate: Callable[[int], Any], size: int) -> Any:
+    """The memory, or None if there is too little."""
+    try:
+        return allocate(size)
+    except MemoryError:
+        return None
+    except cupy().cuda.runtime.CUDARuntimeError as error:
+        if error.status != _OUT_OF_MEMORY:
+            raise
+        return None
+
+
+def _torch_on_gpu() -> Any:
+    """torch, if the program already uses a GPU through it."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return sys.modules["torch"] if cuda and cuda.is_initialized() else None
