@@ -7,12 +7,19 @@ import numbers
 import operator
 import os
 import re
+import sys
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from .data.matrices import is_a
+
 if TYPE_CHECKING:  # Naming np.random would import it.
-    RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+    import torch
+
+    RandomState: TypeAlias = (
+        int | np.random.RandomState | np.random.Generator | torch.Generator | None
+    )
 
 MAX_ROWS = 1 << 40
 MAX_COLUMNS = 1 << 16
@@ -54,12 +61,12 @@ def is_cosine(metric: Any) -> bool:
 
 
 def parse_device(device: Any) -> tuple[str | None, int | None]:
-    """("cpu" or "cuda" or None, the GPU's number or None). A torch.device works too."""
+    """("auto", "cpu", "cuda" or None; the GPU's number or None). A torch.device works too."""
     if device is None:
         return None, None
-    match = re.fullmatch(r"(cpu)|(cuda)(?::(\d+))?", str(device))
+    match = re.fullmatch(r"(auto|cpu)|(cuda)(?::(\d+))?", str(device))
     if not match:
-        raise ValueError(f"device must be None, 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+        raise ValueError(f"device must be None, 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
     return match[1] or match[2], None if match[3] is None else int(match[3])
 
 
@@ -73,8 +80,14 @@ def random_key(random_state: Any) -> int:
         return int(np.random.SeedSequence(int(random_state)).generate_state(1, np.uint64)[0])
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
         return int.from_bytes(random_state.bytes(8), "little")
+    if is_a(random_state, "torch", "Generator"):
+        octets = sys.modules["torch"].randint(
+            256, (8,), generator=random_state, device=random_state.device
+        )
+        return int.from_bytes(bytes(octets.tolist()), "little")
     raise TypeError(
-        f"random_state must be None, an integer, a RandomState or a Generator, not {random_state!r}"
+        "random_state must be None, an integer, a RandomState, or a NumPy or torch Generator, "
+        f"not {random_state!r}"
     )
 
 

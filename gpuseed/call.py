@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .backends.interface import Array, Result
+from .data.columns import are_positions
 from .data.matrices import Matrix, is_a
 from .data.sharded import ShardedRows
 from .data.source import Rows
@@ -62,6 +63,8 @@ class Call:
                 "the width of X": data.d,
                 "having weights": weights is not None,
             }
+            if data.columns and not are_positions(data.columns):
+                self.terms["the columns of X and their order"] = data.columns
         self._open()
         n, weight = self._rows.summary.n, self._rows.summary.weight
         if not n:
@@ -108,7 +111,7 @@ class Call:
         with self._computing():
             if self._executor is None:
                 return task(self._rows)
-            return self._executor.run(lambda: task(self._rows))
+            return self._executor.run(lambda: task(self._rows), self.progress)
 
     def export(self, array: Array) -> Any:
         return self._input.export(array)
@@ -120,9 +123,12 @@ class Call:
         return self._input.export_per_row(self._local.output(name))
 
     def __enter__(self) -> Call:
+        if self._executor is not None:
+            self._executor.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: Any) -> None:
+        late_error = None if self._executor is None else self._executor.finish(error)
         self.progress.close()
         if isinstance(error, MemoryError):
             _drop_frames(error, trace)
@@ -130,6 +136,8 @@ class Call:
         vars(self).clear()  # The rows' arrays must go before the pool is trimmed.
         for backend in backends:
             backend.release()
+        if late_error is not None:
+            raise late_error
         if isinstance(error, MemoryError) and _OUT_OF_MEMORY not in str(error):
             cause = f" {str(error).rstrip('.')}." if str(error) else ""
             raise MemoryError(f"{_OUT_OF_MEMORY}{cause} {_MEMORY_ADVICE}") from error

@@ -42,14 +42,21 @@ def _open_with_centers(call: Call, X: Any, centers: Any, **about_X: Any) -> Arra
 
 
 def squared_distances(
-    X: Any, centers: Any, *, metric: str = "euclidean", device: Any = None
+    X: Any,
+    centers: Any,
+    *,
+    metric: str = "euclidean",
+    device: Any = None,
+    progress: bool | None = None,
 ) -> Any:
     """The (n, k) squared distances from the rows of X to `centers`, as an array of X's kind.
 
     With `metric="cosine"` both are scaled to length 1, which gives 2 − 2·cos.
     """
     with Call() as call:
-        targets = _open_with_centers(call, X, centers, metric=metric, device=device)
+        targets = _open_with_centers(
+            call, X, centers, metric=metric, device=device, progress=progress
+        )
 
         def task(rows: Rows) -> None:
             call.progress.start("Measuring", rows.summary.n, "row")

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import contextvars
+import copy
 import sys
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from . import arguments
 from .clustering import assign, kmeans, squared_distances
+from .data.batches import as_weights_by_shard
+from .data.columns import column_names, first_with_names, with_columns
+from .data.lists import prepare_list
 from .data.matrices import as_matrix, as_weights, is_a
 from .inputs import is_dask, is_list_of_arrays
+from .seeding import few_distinct_category
 
 try:
     from sklearn.base import (
@@ -19,7 +26,8 @@ try:
         ClusterMixin,
         TransformerMixin,
     )
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 except ImportError as error:
     raise ImportError(
         "gpuseed.KMeans needs scikit-learn: pip install 'scikit-learn>=1.6'. "
@@ -41,6 +49,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     Args:
         n_clusters: The number of centers.
         n_init: As in scikit-learn, "auto" is 10 runs for "random" or a callable, and else 1.
+        random_state: As in scikit-learn, None draws from NumPy's global generator.
 
     The other arguments are those of `gpuseed.kmeans`.
 
@@ -77,8 +86,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.progress = progress
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> KMeans:
-        """Clusters the rows of X. `y` is ignored, here and in the other methods."""
+        """Clusters the rows of X. A fit that fails leaves the model as it was.
+
+        `y` is ignored, here and in the other methods.
+        """
+        fitted = copy.copy(self)
+        contextvars.copy_context().run(fitted._fit, X, sample_weight)
+        self.__dict__ = fitted.__dict__
+        return self
+
+    def _fit(self, X: Any, sample_weight: Any) -> None:
         k = arguments.whole_number("n_clusters", self.n_clusters, arguments.MAX_CENTERS)
+        few_distinct_category.set(ConvergenceWarning)
         self.cluster_centers_, self.labels_, self.inertia_, self.n_iter_ = kmeans(
             self._checked(X, fitting=True),
             k,
@@ -87,12 +106,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             max_iter=self.max_iter,
             tol=self.tol,
             sample_weight=sample_weight,
-            metric=self.metric,
-            random_state=self.random_state,
-            device=self.device,
-            progress=self.progress,
+            random_state=check_random_state(None)
+            if self.random_state is None
+            else self.random_state,
+            **self._options(),
         )
-        return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fits, and returns `labels_`."""
@@ -109,9 +127,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def transform(self, X: Any) -> Any:
         """The (n, n_clusters) Euclidean distances, not squared; under cosine, of unit rows."""
-        distances = squared_distances(
-            self._checked(X), self.cluster_centers_, metric=self.metric, device=self.device
-        )
+        distances = squared_distances(self._checked(X), self.cluster_centers_, **self._options())
         if is_dask(distances):
             return distances.map_blocks(_root, in_place=False, meta=distances._meta)
         return _root(distances, in_place=True)  # This matrix may take most of the memory.
@@ -124,30 +140,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
             return -sum_by_chunk(distances, sample_weight, "sample_weight", _weighted_sum)
         if is_list_of_arrays(X, ndim=2) and is_list_of_arrays(sample_weight, ndim=1):
-            if len(sample_weight) != len(X):
-                raise ValueError(
-                    f"sample_weight has {len(sample_weight)} shards, but X has {len(X)}"
-                )
-            sample_weight = np.concatenate(
-                [
-                    as_weights(part, shard.shape[0], f"sample_weight[{i}]")
-                    for i, (part, shard) in enumerate(zip(sample_weight, X, strict=True))
-                ]
-            )
+            sample_weight = np.concatenate(as_weights_by_shard(sample_weight, X, "sample_weight"))
         return -_weighted_sum(distances, sample_weight)
 
     def _assign(self, X: Any) -> tuple[Any, Any]:
-        return assign(
-            self._checked(X),
-            self.cluster_centers_,
-            metric=self.metric,
-            device=self.device,
-            progress=self.progress,
-        )
+        return assign(self._checked(X), self.cluster_centers_, **self._options())
+
+    def _options(self) -> dict[str, Any]:
+        return {"metric": self.metric, "device": self.device, "progress": self.progress}
 
     def _runs(self) -> int:
         if not isinstance(self.n_init, str):
-            return self.n_init
+            runs = arguments.whole_number("n_init", self.n_init, arguments.MAX_RUNS)
+            if runs > 1 and not (isinstance(self.init, str | None) or callable(self.init)):
+                warnings.warn(
+                    "Explicit initial center position passed: performing only one init in "
+                    f"KMeans instead of n_init={runs}.",
+                    RuntimeWarning,
+                    stacklevel=4,
+                )
+            return runs
         if self.n_init != "auto":
             raise ValueError(f"n_init must be 'auto' or an integer, not {self.n_init!r}")
         random = self.init == "random" if isinstance(self.init, str) else callable(self.init)
@@ -157,10 +169,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """Records or compares the columns without reading a row, in scikit-learn's wording."""
         if not fitting:
             check_is_fitted(self)
-        sharded = is_list_of_arrays(X, ndim=2)
-        if isinstance(X, list | tuple) and not sharded:
-            X = np.asarray(X)
-        first = X[0] if sharded else X
+        first = X
+        if is_list_of_arrays(X, ndim=2):
+            first = first_with_names(X)
+        elif isinstance(X, list | tuple):
+            first = prepare_list(with_columns(X, column_names(X), "X"), "X")
+            if isinstance(first, list | tuple):
+                X = first = np.asarray(first)
         if not hasattr(first, "shape"):
             first = as_matrix(first, "X") if hasattr(first, "__dlpack__") else np.asarray(first)
         shape = tuple(first.shape)

@@ -12,6 +12,8 @@ from .arguments import check_limits, is_cosine, parse_device
 from .backends import open_backend
 from .backends.cuda.devices import find_context
 from .backends.interface import Array, Backend, DeviceContext, HostArray
+from .data.batches import as_shards, as_weights_by_shard
+from .data.columns import Names, column_names, with_columns
 from .data.matrices import (
     Matrix,
     as_matrix,
@@ -32,19 +34,26 @@ from .progress import Progress
 Device = tuple[str | None, int | None]
 
 
-def _compute_context(home: DeviceContext | None, device: Device) -> DeviceContext | None:
+def compute_context(home: DeviceContext | None, device: Device) -> DeviceContext | None:
+    """Where rows that live at `home` are computed. None is the host."""
     kind, number = device
     if kind == "cpu":
         return None
     if kind is None or (home is not None and number in (None, home.device)):
         return home
-    return find_context(number)
+    try:
+        return find_context(number)
+    except RuntimeError:
+        if kind == "auto":
+            return None
+        raise
 
 
 class Input(ABC):
     """X and its weights, checked but not yet read."""
 
     d: int
+    columns: Names | None = None  # If X has names for them.
     compute_dtype: np.dtype[Any]  # The working precision.
     _like: Any  # Results take this array's kind,
     _home: DeviceContext | None  # and its place.
@@ -69,29 +78,29 @@ class LocalInput(Input):
     def __init__(self, X: Any, weights: Any, weights_name: str, metric: Any, device: Any) -> None:
         super().__init__(metric, device)
         sharded = is_list_of_arrays(X, ndim=2)
-        named = {f"X[{i}]": shard for i, shard in enumerate(X)} if sharded else {"X": X}
-        self._matrices = [as_rows(array, name) for name, array in named.items()]
+        self.columns = column_names(X)
+        X = with_columns(X, self.columns, "X")
+        self._matrices = as_shards(X, "X") if sharded else [as_rows(X, "X")]
         heights, widths = zip(*(matrix.shape for matrix in self._matrices), strict=True)
         if len(set(widths)) > 1:
             raise ValueError(f"The shards of X must have one width, not {sorted(set(widths))}")
         check_limits(sum(heights), widths[0])
         self.d = widths[0]
         self.compute_dtype = max(precision_for(matrix.element) for matrix in self._matrices)
-        self._like, self._home = X[0] if sharded else X, self._matrices[0].context
+        self._home = self._matrices[0].context
+        rows_on_gpu = self._home is not None and isinstance(X, list | tuple)
+        self._like = X[0] if sharded or rows_on_gpu else X
         self._contexts = [
-            _compute_context(matrix.context, self._device) for matrix in self._matrices
+            compute_context(matrix.context, self._device) for matrix in self._matrices
         ]
 
         self._weights: list[Any] = [None] * len(heights)
         if sharded and is_list_of_arrays(weights, ndim=1):
-            if len(weights) != len(X):
-                raise ValueError(f"{weights_name} has {len(weights)} shards, but X has {len(X)}")
-            self._weights = [
-                as_weights(weights[i], n, f"{weights_name}[{i}]") for i, n in enumerate(heights)
-            ]
+            parts = as_weights_by_shard(weights, X, weights_name)
+            as_given = tuple(map(len, parts)) == heights
+            self._weights = parts if as_given else _split(np.concatenate(parts), heights)
         elif weights is not None:
-            whole = as_weights(weights, sum(heights), weights_name)
-            self._weights = np.split(whole, np.cumsum(heights)[:-1])
+            self._weights = _split(as_weights(weights, sum(heights), weights_name), heights)
 
     def open(self, progress: Progress) -> Rows:
         self.backends = [open_backend(context, self.compute_dtype) for context in self._contexts]
@@ -105,6 +114,10 @@ class LocalInput(Input):
             return shards[0]
         executor, summaries = ThreadExecutor(shards, progress), [shard.summary for shard in shards]
         return ShardedRows(executor, summaries, self.d, self.normalize, self.backends[0])
+
+
+def _split(weights: HostArray, heights: tuple[int, ...]) -> list[HostArray]:
+    return np.split(weights, np.cumsum(heights)[:-1])
 
 
 def is_list_of_arrays(value: Any, ndim: int) -> bool:
@@ -126,7 +139,7 @@ class DaskInput(Input):
         n, self.d = self._array.shape
         check_limits(n, self.d)
         self._like, self._home = X._meta, as_matrix(X._meta, "X").context
-        self._context = _compute_context(self._home, self._device)
+        self._context = compute_context(self._home, self._device)
         self._weights, self._weights_name = checked_weights(weights, n, weights_name), weights_name
 
     def open(self, progress: Progress) -> Rows:
@@ -154,7 +167,7 @@ def _open_chunk(
     state: RowState | None,
 ) -> Shard:
     matrix = as_rows(chunk, "X")
-    backend = open_backend(_compute_context(matrix.context, device), compute_dtype)
+    backend = open_backend(compute_context(matrix.context, device), compute_dtype)
     return Shard(matrix, weights, normalize, backend, state=state)
 
 
@@ -168,6 +181,7 @@ def describe(X: Any, weights: Any, weights_name: str, metric: Any, device: Any) 
 
 
 def check_centers(value: Any, name: str, data: Input) -> Matrix:
+    value = with_columns(value, data.columns, name)
     matrix = as_rows(value.compute() if is_dask(value) else value, name)
     if matrix.shape[1] != data.d:
         raise ValueError(f"{name} has {matrix.shape[1]} columns, but X has {data.d}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 DELAY_SECONDS = 2.0
@@ -15,6 +16,7 @@ class Progress:
 
     def __init__(self, show: bool | None = False) -> None:
         self.cancelled = False
+        self.on_step: Callable[[], None] = lambda: None  # May raise, to stop the algorithm.
         self._started = time.monotonic()
         self._forced = show is True
         self._wanted = show is not False
@@ -29,6 +31,7 @@ class Progress:
         self._draw()
 
     def reach(self, done: int) -> None:
+        self.on_step()
         self._done, self._scanned = done, 0
         self._draw()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from . import arguments
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from .arguments import RandomState
 
 KMC2_CHAIN_LENGTH = 200
+
+# The estimator sets scikit-learn's class here. Catching the warning would not be thread-safe.
+few_distinct_category = ContextVar[type[Warning]]("few_distinct_category", default=UserWarning)
 
 # Each seeder with the name and limit of its own argument.
 _SEEDERS: dict[str, tuple[Any, str, int]] = {
@@ -47,9 +51,10 @@ def afkmc2(
         sample_weight: n weights, none negative.
         initial_centers: Centers that come first.
         metric: "euclidean", or "cosine" to work on rows scaled to length 1.
-        random_state: None, an integer, a RandomState or a Generator.
+        random_state: None, an integer, a RandomState, or a NumPy or torch Generator.
         return_indices: Whether to return the rows' indices too.
-        device: "cpu", "cuda" or "cuda:N". None computes where X lives.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. None computes where
+            X lives.
         group: A torch.distributed group whose ranks each pass their own rows.
         progress: Whether to show a bar. None shows one on a terminal after two seconds.
 
@@ -119,6 +124,7 @@ def kmc2(
     *,
     return_indices: bool = False,
     device: Any = None,
+    progress: bool | None = None,
 ) -> Any:
     """A drop-in for `kmc2.kmc2`, the function of the papers' authors.
 
@@ -137,6 +143,7 @@ def kmc2(
         weights=weights,
         weights_name="weights",
         device=device,
+        progress=progress,
     )
 
 
@@ -145,7 +152,7 @@ def warn_if_few_distinct(distinct: int, k: int, given: int, stacklevel: int) -> 
         beside = " beside the initial centers" if given else ""
         warnings.warn(
             f"X has only {distinct - given} distinct rows{beside}, too few for k={k}",
-            UserWarning,
+            few_distinct_category.get(),
             stacklevel + 1,
         )
 

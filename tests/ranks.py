@@ -21,7 +21,7 @@ def _serve(rank, size, store, connection):
         function, arguments = connection.recv()
         try:
             connection.send(function(distributed.group.WORLD, *arguments))
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             connection.send(error)
 
 

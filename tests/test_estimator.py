@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ pytest.importorskip("sklearn")
 
 import sklearn.cluster
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -226,3 +227,79 @@ def test_without_sklearn_the_error_says_what_to_install():
         [sys.executable, "-c", script], cwd=Path(__file__).parents[1], capture_output=True
     )
     assert b"ImportError: gpuseed.KMeans needs scikit-learn: pip install" in result.stderr
+
+
+def test_numpys_global_seed_makes_a_fit_repeatable():
+    def centers():
+        return KMeans(20, max_iter=1).fit(X).cluster_centers_.tobytes()
+
+    np.random.seed(0)
+    first, second = centers(), centers()
+    np.random.seed(0)
+    assert centers() == first != second
+
+
+def interrupt(*_, **__):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("failure", [ValueError, KeyboardInterrupt, ConvergenceWarning])
+@pytest.mark.filterwarnings("error")
+def test_a_failed_refit_leaves_the_model_as_it_was(failure):
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abcde"))
+    model = KMeans(4).fit(frame)
+    if failure is KeyboardInterrupt:
+        model.init = interrupt
+    before = dict(vars(model))
+    with pytest.raises(failure):
+        model.fit(np.full((9, 3), np.nan if failure is ValueError else 1))
+    assert vars(model).keys() == before.keys()
+    assert all(vars(model)[name] is value for name, value in before.items())
+    np.testing.assert_array_equal(model.predict(frame), model.labels_)
+
+
+def test_a_refit_forgets_the_old_columns():
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abcde"))
+    model = KMeans(4).fit(frame).fit(X[:, :3])
+    assert model.n_features_in_ == 3 and not hasattr(model, "feature_names_in_")
+
+
+def categories(function):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function()
+    return [warning.category for warning in caught]
+
+
+def test_warnings_have_sklearns_classes(on):
+    few, rows = on.put(X[:3].repeat(5, axis=0)), on.put(X)
+    assert categories(lambda: KMeans(4).fit(few)) == [ConvergenceWarning]
+    assert categories(lambda: gpuseed.kmeans(few, 4)) == [UserWarning]
+    assert categories(lambda: KMeans(4, init=START, n_init=3).fit(rows)) == [RuntimeWarning]
+    for options in {"init": START}, {"init": START, "n_init": 1}, {"n_init": 2}:
+        assert not categories(lambda options=options: KMeans(4, **options).fit(rows))
+
+
+@pytest.mark.parametrize("method", ["fit", "predict", "transform", "fit_transform", "score"])
+@pytest.mark.parametrize("progress", [False, None])
+def test_progress_reaches_every_method(method, progress, monkeypatch, capsys):
+    model = KMeans(4, progress=progress).fit(X)
+    monkeypatch.setattr("gpuseed.progress.DELAY_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    getattr(model, method)(X)
+    assert bool(capsys.readouterr().err) == (progress is None)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_pickles_of_version_0_1_still_predict():
+    def load(name):
+        return pickle.loads((Path(__file__).parent / "pickles" / name).read_bytes())
+
+    rows, new = np.float32([[0, 0], [0, 2], [10, 0], [10, 2]]), np.float32([[7, 5], [0, 1]])
+    model, result = load("KMeans-0.1.pickle"), load("KMeansResult-0.1.pickle")
+    assert model.predict(new).tolist() == [1, 0] and model.score(rows) == -4
+    assert model.transform(new)[0, 1] == 5
+    assert clone(model).fit(rows).labels_.tolist() == model.labels_.tolist() == [0, 0, 1, 1]
+    assert type(result) is gpuseed.KMeansResult and (result.inertia, result.n_iter) == (4, 2)
+    assert result.centers.tolist() == [[0, 1], [10, 1]] and result.labels.tolist() == [0, 0, 1, 1]
+    assert gpuseed.assign(new, result.centers)[0].tolist() == [1, 0]

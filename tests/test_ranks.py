@@ -1,12 +1,18 @@
 """Under torch.distributed, the ranks' rows are one array, and they succeed or fail together."""
 
 import importlib.util
+import itertools
+import os
+import signal
+import time
 import warnings
 
 import numpy as np
 import pytest
 
+import gpuseed
 from gpuseed.data.shard import Shard
+from gpuseed.progress import Progress
 from tests.calls import WITH_ALL_OPTIONS, assert_same, call, for_each, host, whole_numbers
 from tests.devices import to_gpu
 from tests.ranks import Ranks
@@ -17,6 +23,9 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="n
 NAMES = [*WITH_ALL_OPTIONS, "kmeans"]
 X = whole_numbers(200, 6)
 WEIGHTS = np.arange(200) % 3
+COLLECTIVES = ["all_gather_object", "gather_object"] + [
+    f"{verb}_object_list" for verb in ("broadcast", "scatter", "send", "recv")
+]
 
 
 @pytest.fixture(scope="module")
@@ -236,3 +245,87 @@ def test_sums_and_errors_climb_a_tree_of_five_ranks(tmp_path):
     labels = np.concatenate([result[1] for result in results])
     for result in results:
         assert_same((result[0], labels), call("kmeans", X, X[:7]))
+
+
+def with_ctrl_c(group, name, rows, options):
+    """Sends this rank SIGINT at the start of its nth call of a collective or of a method."""
+    import torch.distributed as distributed
+
+    from gpuseed.inputs import LocalInput
+
+    places = {
+        "collective": [(distributed, function) for function in COLLECTIVES],
+        "opening": [(LocalInput, "open")],
+        "export": [(LocalInput, "export")],
+        "pass": [(Progress, "scanned")],
+    }
+    place, turn = options.pop("ctrl_c", ("collective", -1))
+    calls = itertools.count()
+
+    def signalling(original):
+        def function(*arguments, **keywords):
+            if next(calls) == turn:
+                signal.raise_signal(signal.SIGINT)
+            return original(*arguments, **keywords)
+
+        return function
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            for owner, attribute in places[place]:
+                patch.setattr(owner, attribute, signalling(getattr(owner, attribute)))
+            on_rank(group, name, rows, options)
+    finally:
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    return next(calls)
+
+
+@pytest.mark.parametrize(("rank", "which"), [(0, "first"), (1, "second")])
+@pytest.mark.parametrize("cut", [77, 200], ids=["both", "second empty"])
+def test_ctrl_c_on_one_rank_raises_on_all_and_the_group_lives_on(rank, which, cut, ranks):
+    common = {"function": with_ctrl_c, "cut": cut, "k": 3, "max_iter": 1}
+    collectives = run(ranks, "kmeans", **common)[rank]
+    # In the very last, the others have already been told that all is well.
+    moments = [("collective", turn) for turn in range(collectives - 1)]
+    moments += [("opening", 0), ("export", 0)] + [("pass", 0)] * (cut == 77)
+    for moment in moments:
+        results = run(ranks, "kmeans", **common, **{which: {"ctrl_c": moment}})
+        assert [type(result) for result in results] == [KeyboardInterrupt] * 2, moment
+        assert f"On rank {rank}" in str(results[1 - rank])
+    assert_one_answer("kmeans", run(ranks, "kmeans"), call("kmeans", X, X[:7]))
+
+
+def waiting_for_an_endless_task(group):
+    from gpuseed.call import Call
+
+    def task(_):
+        os.kill(second, signal.SIGINT)
+        while True:
+            this_call.progress.reach(0)
+            time.sleep(0.01)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with Call(group) as this_call:
+        second = this_call._executor.gather(os.getpid())[1]
+        with this_call.checking(X):
+            pass
+        this_call.run(task)
+
+
+def test_ctrl_c_reaches_the_first_rank_while_it_works_alone(ranks):
+    results = ranks.run(waiting_for_an_endless_task, (), ())
+    assert [type(result) for result in results] == [KeyboardInterrupt] * 2
+
+
+def as_frames(group, columns):
+    import pandas
+
+    return gpuseed.afkmc2(pandas.DataFrame(X, columns=columns), 3, group=group).shape
+
+
+def test_ranks_whose_columns_differ(ranks):
+    pytest.importorskip("pandas")
+    results = ranks.run(as_frames, (list("abcdef"),), (list("bacdef"),))
+    assert_all_raise(results, ValueError, "must agree on the columns of X")
+    assert ranks.run(as_frames, (None,), (list("bacdef"),)) == [(3, 6)] * 2

@@ -148,7 +148,8 @@ def test_distant_shards_take_few_rounds_and_rows(name, monkeypatch):
     assert k <= sum(drawn) < 200 * k
 
 
-def test_sums_of_many_shards_are_not_all_held():
+def test_sums_of_many_shards_are_not_all_held(monkeypatch):
+    monkeypatch.setattr("gpuseed.data.batches.MAX_BATCH_VALUES", 0)
     rows, k = whole_numbers(3000, 400), 200
     shards, one_sum = np.split(rows, 150), k * rows.shape[1] * 8
     tracemalloc.start()

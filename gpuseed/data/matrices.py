@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backends import open_backend
 from ..backends.cuda.devices import cupy, find_context
 from ..backends.interface import Array, DeviceContext, HostArray, StridedView
+from .lists import prepare_list, refuse_masked
 
 _DLPACK_CUDA = (2, 13)  # Device and managed memory.
 
@@ -38,6 +39,13 @@ def precision_for(element: str) -> np.dtype[Any]:
     return np.dtype(np.float64 if element.endswith(("64", "int32")) else np.float32)
 
 
+class ShapeAndType(NamedTuple):
+    """The `values` of a matrix that is no single array."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
 class Matrix:
     """Rows that are read by slicing, as from HDF5 or Zarr. The base of the other kinds."""
 
@@ -59,14 +67,14 @@ class Matrix:
 
     def read(self, which: slice | HostArray) -> HostArray:
         """Some rows on the host, as `host_element`. An index array must be increasing."""
-        return _plain(np.asarray(self.values[which]))
+        return plain(np.asarray(self.values[which]))
 
     @property
     def host_element(self) -> str:
         return self.element
 
 
-def _plain(rows: HostArray) -> HostArray:
+def plain(rows: HostArray) -> HostArray:
     """The same values in a dtype that every backend reads."""
     if rows.dtype.kind == "V":
         return rows.view(np.uint16)
@@ -95,7 +103,7 @@ class SparseMatrix(Matrix):
         return self.values.tocsr()
 
     def read(self, which: slice | HostArray) -> HostArray:
-        return _plain(self._by_rows[which].toarray())
+        return plain(self._by_rows[which].toarray())
 
 
 class DeviceMatrix(Matrix):
@@ -132,8 +140,7 @@ def _frame_values(frame: Any) -> HostArray:
 
 
 def _from_host(value: Any, name: str) -> HostMatrix:
-    if is_a(value, "numpy.ma", "MaskedArray") and value.mask.any():
-        raise ValueError(f"{name} has masked values: fill them or drop their rows")
+    refuse_masked(value, name)
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
@@ -151,6 +158,10 @@ def _from_host(value: Any, name: str) -> HostMatrix:
 
 def as_matrix(value: Any, name: str) -> Matrix:
     """Any number of dimensions is let through, for the caller to check."""
+    if isinstance(value, Matrix):
+        return value
+    if isinstance(value, list | tuple):
+        value = prepare_list(value, name)
     if isinstance(value, np.ndarray):
         return _from_host(value, name)
     if is_a(value, "torch", "Tensor"):

@@ -2,10 +2,16 @@
 
 The first rank runs the algorithm and the others answer its requests. If every rank ran it, one
 rounding difference between two machines could leave them waiting for different messages.
+
+For the same reason, Ctrl-C never raises within a collective. It waits, and travels as an error in
+the rank's next message. Outside `run`, every collective is a `gather`, so a rank that leaves the
+call early meets the others with one last `gather`, wherever they are.
 """
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -16,6 +22,10 @@ import torch.distributed as distributed
 from ..backends.interface import Backend, Result
 from ..data.sharded import Executor, Request, answer, on_host
 from ..data.source import Rows, Summary
+from ..progress import Progress
+from ..signals import InterruptGuard
+
+POLL_SECONDS = 0.5
 
 
 class Outcome(NamedTuple):
@@ -28,7 +38,7 @@ class Outcome(NamedTuple):
     def of(cls, work: Callable[[], Any], prefix: str = "") -> Outcome:
         try:
             return cls(work())
-        except Exception as error:
+        except BaseException as error:
             return cls(error=_portable(error, prefix))
 
     def plus(self, other: Outcome) -> Outcome:
@@ -45,8 +55,10 @@ class Outcome(NamedTuple):
         return self.value
 
 
-def _portable(error: Exception, prefix: str) -> BaseException:
+def _portable(error: BaseException, prefix: str) -> BaseException:
     """An error that every rank can unpickle."""
+    if not isinstance(error, Exception):
+        return KeyboardInterrupt(f"{prefix}{str(error) or 'interrupted'}")
     kinds = TypeError, ValueError, MemoryError, OSError
     kind = next((kind for kind in kinds if isinstance(error, kind)), RuntimeError)
     label = "" if isinstance(error, kind) else f"{type(error).__name__}: "
@@ -62,28 +74,70 @@ class RankExecutor(Executor):
         self._prefix, self._leader = f"On rank {self._rank}: ", self._global(0)
         # NCCL talks through the current GPU, which a backend changes to that of its rows.
         self._gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
+        self._guard = InterruptGuard()
+        self._others_wait = True  # Whether they will come to another gather.
+        self._next_poll = math.inf
 
     def _global(self, rank: int) -> int:
         return distributed.get_global_rank(self._group, rank)
 
+    def start(self) -> None:
+        self._guard.__enter__()
+
+    def finish(self, error: BaseException | None) -> BaseException | None:
+        """Tells the others how the call ended here. Returns what to raise in its place, if any."""
+        theirs = None
+        try:
+            if self._others_wait:
+                self._exchange(Outcome(error=error and _portable(error, self._prefix)))
+                self.gather(None)  # For Ctrl-C on a rank that waited there for a slower one.
+        except BaseException as raised:
+            theirs = raised if error is None else None
+        finally:
+            self._guard.close()
+        return self._guard.caught or theirs
+
+    def _interrupted(self, outcome: Outcome) -> Outcome:
+        """`outcome`, unless this rank has had Ctrl-C."""
+        if self._guard.caught is None:
+            return outcome
+        return Outcome(error=_portable(KeyboardInterrupt(), self._prefix))
+
+    def _attempt(self, work: Callable[[], Any], prefix: str = "") -> Outcome:
+        """Local work, which Ctrl-C stops at once."""
+
+        def interruptible() -> Any:
+            with self._guard.allowed(True):
+                return work()
+
+        return Outcome.of(interruptible, prefix)
+
+    def _exchange(self, mine: Outcome) -> list[Any]:
+        """Every rank's value. If any has an error, all raise."""
+        mine = self._interrupted(mine)
+        outcomes: list[Any] = [None] * self.size
+        self._others_wait = False
+        distributed.all_gather_object(outcomes, mine, self._group)
+        mine.unwrap()
+        values = [outcome.unwrap() for outcome in outcomes]
+        self._others_wait = True
+        return values
+
     def gather(self, mine: Any) -> list[Any]:
-        everyone = [None] * self.size
-        distributed.all_gather_object(everyone, mine, self._group)
-        return everyone
+        return self._exchange(Outcome(mine))
 
     @contextmanager
     def together(self, terms: Callable[[], dict[str, Any]]) -> Iterator[None]:
         """Raises on all ranks if the block fails on any, or if their `terms()` then differ."""
         try:
-            yield
+            with self._guard.allowed(True):
+                yield
             mine = Outcome(terms())
         except Exception as error:
             mine = Outcome(error=_portable(error, self._prefix))
-        outcomes = self.gather(mine)
-        mine.unwrap()
-        everyone = [outcome.unwrap() for outcome in outcomes]
-        for name in everyone[0]:
-            values = [theirs.get(name) for theirs in everyone]
+        everyone = self._exchange(mine)
+        for name in dict.fromkeys(name for theirs in everyone for name in theirs):
+            values = [theirs[name] for theirs in everyone if name in theirs]
             if any(value != values[0] for value in values):
                 raise ValueError(f"The ranks must agree on {name}, but have {values}")
 
@@ -108,7 +162,8 @@ class RankExecutor(Executor):
         """On the first rank, returns every rank's outcome, or just their sum."""
         outcome = Outcome()
         if request is not None and self._local.summary.n:
-            outcome = Outcome.of(lambda: answer(self._local, request), self._prefix)
+            outcome = self._attempt(lambda: answer(self._local, request), self._prefix)
+        outcome = self._interrupted(outcome)
         if request is not None and request.summed:
             return self._add_up(outcome)
         outcomes = [None] * self.size if self._rank == 0 else None
@@ -132,20 +187,38 @@ class RankExecutor(Executor):
         first = next(iter(requests.values()))
         # A scatter would hold a copy of a common request for each rank. Those without rows skip it.
         common = len(requests) == self._with_rows and all(r is first for r in requests.values())
-        with torch.cuda.device(self._gpu):
-            self._broadcast(first if common else None)
-            mine = first if common else self._scatter(list(map(requests.get, range(self.size))))
-            outcomes = self._reply(mine)
-        return [outcomes.unwrap()] if first.summed else [outcomes[r].unwrap() for r in requests]
+        outcomes = self._round(first if common else None, requests)
+        if first.summed:
+            return [outcomes.unwrap()]
+        values = [outcome.unwrap() for outcome in outcomes]  # Idle ranks report Ctrl-C too.
+        return [values[rank] for rank in requests]
 
-    def run(self, task: Callable[[], Result]) -> Result:
+    def _round(self, common: Request | None, requests: dict[int, Request]) -> Any:
+        self._next_poll = math.inf
+        with self._guard.allowed(False), torch.cuda.device(self._gpu):
+            self._broadcast(common)
+            mine = common or self._scatter(list(map(requests.get, range(self.size))))
+            outcomes = self._reply(mine)
+        self._next_poll = time.monotonic() + POLL_SECONDS
+        return outcomes
+
+    def _poll(self) -> None:
+        """While the first rank works alone, the others can report Ctrl-C only if it asks."""
+        if time.monotonic() >= self._next_poll:
+            for outcome in self._round(None, {}):
+                outcome.unwrap()
+
+    def run(self, task: Callable[[], Result], progress: Progress) -> Result:
         """Runs `task` on the first rank while the others serve it. All get its result."""
-        outcome = None
+        outcome, self._others_wait = None, False
         if self._rank == 0:
-            outcome = Outcome.of(lambda: on_host(task(), self._local.backend))
+            progress.on_step, self._next_poll = self._poll, time.monotonic() + POLL_SECONDS
+            outcome = self._interrupted(self._attempt(lambda: on_host(task(), self._local.backend)))
+            progress.on_step = lambda: None  # Or a cycle would keep the rows' arrays.
         with torch.cuda.device(self._gpu):
             while not isinstance(message := self._broadcast(outcome), Outcome):
                 self._reply(self._scatter() if message is None else message)
+        self._others_wait = message.error is None
         return message.unwrap()
 
     def output(self, name: str, members: list[int], backend: Backend) -> Any:
