@@ -10,17 +10,19 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from . import arguments, files
-from .backends.cuda.devices import find_context
+from . import arguments, files, outputs
 from .backends.interface import HostArray
 from .clustering import assign, kmeans
+from .data.batches import as_shards
+from .data.matrices import Matrix, precision_for
+from .inputs import compute_context
 from .seeding import afkmc2, kmc2, kmeanspp
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 
 
-def _kmc2(X: Any, k: int, *, metric: str, progress: bool | None, **others: Any) -> HostArray:
-    """`kmc2` has its authors' arguments, which lack these two."""
+def _kmc2(X: Any, k: int, *, metric: str, **others: Any) -> HostArray:
+    """`kmc2` has its authors' arguments, which lack a metric."""
     return kmc2(X, k, afkmc2=False, **others)
 
 
@@ -78,7 +80,7 @@ def _integer(least: int, most: int) -> Callable[[str], int]:
 
 def _device(text: str) -> str:
     try:
-        arguments.parse_device(None if text == "auto" else text)
+        arguments.parse_device(text)
     except ValueError:
         message = f"must be auto, cpu, cuda or cuda:N, not {text!r}"
         raise argparse.ArgumentTypeError(message) from None
@@ -92,10 +94,13 @@ def _parser() -> argparse.ArgumentParser:
         epilog="example: gpuseed features.npy -k 4096 -o centers.npy",
     )
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="FILE", help=".npy, .fvecs or .bvecs; several are row shards")
+    add("inputs", nargs="+", metavar="FILE", help=".npy, .fvecs, .bvecs or .ivecs row shards")
     add("-k", required=True, type=_integer(1, arguments.MAX_CENTERS), help="number of centers")
-    add("-o", "--output", required=True, metavar="PATH", help="where the centers go, as .npy")
-    add("--labels", metavar="PATH", help="where each row's nearest center goes, as .npy")
+    add(
+        "-o", "--output", required=True, metavar="PATH", help="where the centers go: .npy or .fvecs"
+    )
+    add("--labels", metavar="PATH", help="where each row's nearest center goes: .npy or .ivecs")
+    add("--force", action="store_true", help="replace outputs that are not earlier results too")
     add(
         "--method",
         choices=METHODS,
@@ -125,35 +130,27 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _choose_device(wanted: str) -> str:
-    if wanted == "cpu":
-        return wanted
-    try:
-        number = None if wanted == "auto" else arguments.parse_device(wanted)[1]
-        return f"cuda:{find_context(number).device}"
-    except RuntimeError:
-        if wanted != "auto":
-            raise
-        return "cpu"
-
-
 def _run(options: argparse.Namespace) -> None:
-    outputs = [path for path in (options.output, options.labels) if path is not None]
-    shards = files.map_shards(options.inputs)
-    files.check_outputs(outputs, options.inputs)
-    n, d = sum(map(len, shards)), shards[0].shape[1]
+    shards = files.open_shards(options.inputs)
+    n, d = sum(shard.shape[0] for shard in shards), shards[0].shape[1]
+    dtype = max(precision_for(shard.element) for shard in shards)
+    wanted = [outputs.centers_output(options.output, options.k, d, dtype)]
+    if options.labels is not None:
+        wanted.append(outputs.labels_output(options.labels))
+    outputs.check_outputs(wanted, options.inputs, options.force)
     if options.k > n:
         raise ValueError(f"-k {options.k} is more than the {n:,} rows of the input")
-    device = _choose_device(options.device)
+    context = compute_context(None, arguments.parse_device(options.device))
+    device = "cpu" if context is None else f"cuda:{context.device}"
     _say(f"{n:,} x {d:,} rows, k = {options.k:,}, on {device}")
     try:
-        results = _cluster(shards, device, options)
+        results = _cluster(as_shards(shards, "X"), device, options)
     except ValueError as error:
         raise ValueError(_name_the_file(str(error), options.inputs, shards)) from error
-    files.write_arrays(dict(zip(outputs, results, strict=False)))
+    outputs.write_arrays({out.path: array for out, array in zip(wanted, results, strict=False)})
 
 
-def _cluster(shards: list[HostArray], device: str, options: argparse.Namespace) -> list[HostArray]:
+def _cluster(shards: list[Matrix], device: str, options: argparse.Namespace) -> list[HostArray]:
     """The centers, then the labels if they were asked for or came free."""
     k, seed = options.k, options.seed
     common = {"metric": options.metric, "device": device, "progress": options.progress}
@@ -169,12 +166,12 @@ def _cluster(shards: list[HostArray], device: str, options: argparse.Namespace) 
     return [centers, assign(shards, centers, **common)[0]]
 
 
-def _name_the_file(message: str, paths: list[str], shards: list[HostArray]) -> str:
+def _name_the_file(message: str, paths: list[str], shards: list[Matrix]) -> str:
     """The library counts rows across all shards."""
     if match := re.fullmatch(r"X (has NaN or infinity in row) (\d+)", message):
         row = int(match[2])
         for path, shard in zip(paths, shards, strict=True):
-            if row < len(shard):
+            if row < shard.shape[0]:
                 return f"{path} {match[1]} {row}"
-            row -= len(shard)
+            row -= shard.shape[0]
     return message

@@ -1,5 +1,7 @@
+import contextlib
 import errno
 import io
+import mmap
 import os
 import pickle
 import signal
@@ -122,7 +124,7 @@ def test_files_of_every_format_are_row_shards(run, on):
 def test_files_are_mapped_read_only(name, data):
     Path(name).write_bytes(data)
     rows = files.map_rows(name)
-    assert isinstance(rows, np.memmap) and rows.filename and not rows.flags.writeable
+    assert isinstance(rows.base, mmap.mmap) and not rows.flags.writeable
     np.testing.assert_array_equal(rows, X)
 
 
@@ -155,7 +157,7 @@ BAD_FILES = {
     "npy.fvecs": (npy(X), "another format"),
     "floats.bvecs": (vecs(X), "record 1 has the width"),
     "mixed.fvecs": (vecs(X) + vecs(np.ones((1, 13), "f4")), "record 300 has the width 13"),
-    "long.bvecs": (b"\x01\0\0\0a" * 100_000 + b"\x06\0\0\0abcdef", "record 100001 has"),
+    "long.bvecs": (b"\x01\0\0\0a" * 100_000 + b"\x06\0\0\0abcdef", "record 100000 has"),
 }
 
 
@@ -258,7 +260,7 @@ def test_a_failed_second_write_leaves_both_old_files(run, monkeypatch, failure, 
         Path(name).write_text("old")
     before = contents()
     monkeypatch.setattr(os, "fsync", fsync)
-    status, lines = run("x.npy --labels l.npy")
+    status, lines = run("x.npy --labels l.npy --force")
     assert (status, lines[-1]) == expected and contents() == before
 
 
@@ -315,3 +317,159 @@ def test_ctrl_c_stops_the_work():
         process.send_signal(signal.SIGINT)
         assert process.stderr.read() == "gpuseed: interrupted\n"
     assert process.returncode == 130 and os.listdir() == ["x.npy"]
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "data"),
+    [
+        ("--labels", "part-0.npy", npy(X)),
+        ("--labels", "l.npy", npy(np.zeros(300, "i4"))),
+        ("--labels", "l.ivecs", vecs(X.astype("i4"))),
+        ("-o", "part-0.npy", npy(X)),
+        ("-o", "c.npy", npy(X[:6])),
+        ("-o", "c.npy", npy(X[:5].astype("u1"))),
+        ("-o", "c.npy", npy(X[:5]) + b"more"),
+        ("-o", "c.npy", npy(np.array([[Tripwire()]]))),
+        ("-o", "base.fvecs", vecs(X)),
+        ("-o", "notes", b"text"),
+    ],
+    ids=range(10),
+)
+def test_other_data_is_replaced_only_by_force(run, refused, option, name, data):
+    Path(name).write_bytes(data)
+    for path in name, f"missing/../{name}":
+        line = refused(f"{option} {path} x.npy")
+        assert f"{name}: it holds" in line and "--force" in line
+    assert run(f"{option} {name} x.npy --force")[0] == 0
+    assert Path(name).read_bytes() != data
+
+
+def test_force_does_not_replace_an_input(refused):
+    assert "same file as the input" in refused("x.npy -o x.npy --force")
+
+
+@pytest.mark.parametrize("names", ["-o c.npy --labels l.npy", "-o c.fvecs --labels l.ivecs"])
+def test_an_earlier_result_is_replaced(run, names):
+    assert run(f"x.npy {names}")[0] == 0
+    first = contents()
+    assert run(f"x.npy {names} --seed 2")[0] == 0 and contents() != first
+    assert run(f"x.npy {names}")[0] == 0 and contents() == first
+
+
+def test_outputs_have_the_format_of_their_names(run, monkeypatch):
+    monkeypatch.setattr("gpuseed.outputs.WRITE_BYTES", 50)
+    assert run("x.npy -o c.FVECS --labels l.ivecs")[0] == run("x.npy --labels l.npy")[0] == 0
+    centers = gpuseed.kmeanspp(X, 5, random_state=1)
+    labels = gpuseed.assign(X, centers)[0]
+    assert Path("c.FVECS").read_bytes() == vecs(centers)
+    assert Path("l.ivecs").read_bytes() == vecs(labels.astype("<i4")[:, None])
+    assert Path("c.npy").read_bytes() == npy(centers) and Path("l.npy").read_bytes() == npy(labels)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("x.npy -o c.bvecs", "centers are written as .npy or .fvecs, not .bvecs"),
+        ("x.npy -o c.ivecs", "not .ivecs"),
+        ("x.npy -o c.csv", "not .csv"),
+        ("x.npy --labels l.fvecs", "labels are written as .npy or .ivecs, not .fvecs"),
+        ("x.npy --labels l.npz --force", "not .npz"),
+        ("x.npy doubles.npy -o c.fvecs", "would round these float64 centers"),
+    ],
+)
+def test_a_format_that_cannot_hold_the_result_is_refused(refused, line, cause):
+    np.save("doubles.npy", X.astype("f8"))
+    assert cause in refused(line)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("a.fvecs", "f4"), ("a.bvecs", "u1")])
+@pytest.mark.parametrize("copies", [1, 20])
+def test_a_damaged_record_is_named(refused, on, name, dtype, copies):
+    record = vecs(X[:1].astype(dtype))
+    Path(name).write_bytes(record * 70_001 + bytes(2 * len(record)) + record * 9_000)
+    Path(f"good-{name}").write_bytes(vecs(X.astype(dtype)))
+    line = refused(f"good-{name} " * copies + f"{name} --device {on.name}", started=1)
+    assert line.endswith(f"{name}: record 70001 has the width 0, but record 0 has 6")
+
+
+def test_only_the_records_that_are_read_are_checked():
+    Path("a.fvecs").write_bytes(vecs(X[:100]) + bytes(28) + vecs(X[101:]))
+    (rows,) = files.open_shards(["a.fvecs"])
+    for good in slice(0, 100), slice(101, 300), np.array([99, 101]):
+        np.testing.assert_array_equal(rows.read(good), X[good])
+    for bad in slice(50, 150), np.array([3, 100]):
+        with pytest.raises(ValueError, match=r"a\.fvecs: record 100 has the width 0"):
+            rows.read(bad)
+
+
+@contextlib.contextmanager
+def limited(name, value):
+    import resource
+
+    limit = getattr(resource, name)
+    before = resource.getrlimit(limit)
+    resource.setrlimit(limit, (value, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(limit, before)
+
+
+@posix
+@pytest.mark.parametrize("setting", [None, "MAX_COPIED_BYTES", "MAX_BATCH_VALUES"])
+def test_more_files_than_may_be_open(run, monkeypatch, setting):
+    if setting:  # As if the files were large in total, or each of them were.
+        monkeypatch.setattr(f"gpuseed.data.batches.{setting}", 0)
+    monkeypatch.setattr(files, "MAX_MAPPED_FILES", 8)
+    parts = [X[:0], *np.split(X, 100)]
+    names = [f"{i}.npy" if i < 50 else f"{i}.fvecs" for i in range(len(parts))]
+    for name, part in zip(names, parts, strict=True):
+        Path(name).write_bytes(npy(np.asfortranarray(part)) if "npy" in name else vecs(part))
+    with limited("RLIMIT_NOFILE", len(os.listdir("/dev/fd")) + 30):
+        status, lines = run(" ".join(names) + " --method exact --labels l.npy")
+    assert status == 0, lines
+    centers = gpuseed.kmeanspp(X, 5, n_local_trials=1, random_state=1)
+    np.testing.assert_array_equal(np.load("c.npy"), centers, strict=True)
+    np.testing.assert_array_equal(np.load("l.npy"), gpuseed.assign(X, centers)[0])
+
+
+@posix
+def test_a_write_that_stops_part_of_the_way_gives_the_cause(run):
+    np.save("x.npy", np.tile(X, (500, 1)))
+    assert run("x.npy --labels l.npy --method exact")[0] == 0
+    before = contents()
+    with limited("RLIMIT_FSIZE", 1 << 20):
+        status, lines = run("x.npy --labels l.npy --method exact --seed 2")
+    assert (status, lines[-1]) == (1, "gpuseed: error: cannot write l.npy: File too large")
+    assert contents() == before
+
+
+def signalled_in(function, name, handler="SIG_DFL"):
+    """The status of a run that gets the signal in each call of that function of `os`."""
+    script = f"""if True:
+        import os, signal, sys, gpuseed.cli
+        signal.signal(signal.{name}, signal.{handler})
+        original = os.{function}
+        os.{function} = lambda *a: (signal.raise_signal(signal.{name}), original(*a))
+        sys.exit(gpuseed.cli.main("x.npy -k5 -o c.npy --labels l.npy --device cpu".split()))
+    """
+    return without_gpu("-c", script).returncode
+
+
+@posix
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_while_writing_leaves_no_file(name):
+    assert signalled_in("fsync", name) == -getattr(signal, name)
+    assert os.listdir() == ["x.npy"]
+
+
+@posix
+def test_a_signal_between_the_renames_leaves_both_results():
+    assert signalled_in("replace", "SIGTERM") == -signal.SIGTERM
+    assert sorted(os.listdir()) == ["c.npy", "l.npy", "x.npy"]
+
+
+@posix
+def test_nohup_is_honoured():
+    assert signalled_in("fsync", "SIGHUP", "SIG_IGN") == 0
+    assert sorted(os.listdir()) == ["c.npy", "l.npy", "x.npy"]
