@@ -1,8 +1,8 @@
 # Each target makes its own virtual environment on first use.
 PYTHON ?= python3
 
-# The extra that suits the NVIDIA driver, if there is one.
-CUDA_EXTRA = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\)\..*/,cuda\1/p')
+# 12 or 13, if there is an NVIDIA driver.
+CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\)\..*/\1/p')
 
 .PHONY: demo test lint benchmark
 
@@ -20,9 +20,10 @@ lint: .venv-test/ready
 benchmark: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.sweep $(ARGS)
 
-.venv-demo/ready .venv-bench/ready: DRIVER_EXTRA = $(CUDA_EXTRA)
+.venv-demo/ready .venv-bench/ready: CUDA_EXTRA = $(CUDA:%=cuda%)
+.venv-test/ready: CUDA_EXTRA = test-cuda$(or $(CUDA),13)
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-compile --editable ".[$*$(DRIVER_EXTRA)]"
+	$(@D)/bin/pip install --quiet --no-compile --editable ".[$*$(CUDA_EXTRA:%=,%)]"
 	touch $@

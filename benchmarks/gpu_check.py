@@ -3,7 +3,8 @@
     python benchmarks/gpu_check.py [-o REPORT]
 
 Runs the tests, compute-sanitizer and the timings, each in its own process and with a time limit.
-The report is rewritten after each, so it is there whatever fails.
+The report is rewritten after each, so it is there whatever fails. The output of a step that fails
+is printed too.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import argparse
 import contextlib
 import importlib.util
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -24,6 +26,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 TOTAL_SECONDS = 460
 END_LINES = 120  # The report keeps this many from each end of a step's output.
+ALL_SKIPPED = re.compile(r"\d+ skipped")  # pytest names failures and passes first.
 DESCRIBE = """
 import cupy
 from cupy.cuda import nvrtc, runtime
@@ -49,12 +52,16 @@ def steps() -> list[Step]:
     checked = [sanitizer, "--error-exitcode", "1", "--print-limit", "10"]
     checked += ["--report-api-errors", "no", "--tool"]
     small_shapes = [*pytest, "tests/test_every_kernel.py"]
+    interop = [*pytest, "-rfEs", "tests/test_interop.py", "-k"]
     targets = [*python, "-m", "benchmarks.gpu_targets"]
     sweep = [*python, "-m", "benchmarks.sweep", "--device", "cuda", "--budget", "1"]
     return [
         Step("The GPU", 30, [*python, "-c", DESCRIBE]),
         # Alone first, so that the suite's workers find most kernels compiled.
         Step("Every kernel", 45, small_shapes),
+        Step("torch tensors on a side stream", 25, [*interop, "side_stream"]),
+        Step("CuPy chunks under Dask", 30, [*interop, "dask"]),
+        Step("A one-rank NCCL group", 30, [*interop, "nccl"]),
         Step("Tests", 130, [*pytest, *parallel, "-m", "not compile and not network"]),
         Step("compute-sanitizer: memcheck", 40, [*checked, "memcheck", *small_shapes]),
         Step("Seeding targets", 100, [*targets, "seeding", "first_call"], markdown=True),
@@ -91,6 +98,8 @@ def run(command: list[str], seconds: float) -> tuple[str, str]:
             process.wait()
         log.seek(0)
         lines = log.readlines()
+    if verdict == "ok" and lines and ALL_SKIPPED.match(lines[-1]):
+        verdict = "skipped"
     if len(lines) > 2 * END_LINES:
         lines[END_LINES:-END_LINES] = ["...\n"]
     return verdict, "".join(lines).strip()
@@ -106,7 +115,7 @@ def main() -> int:
         start = time.monotonic()
         verdict, text = run(step.command, min(step.seconds, deadline - start))
         heading = f"{step.title}: {verdict} ({time.monotonic() - start:.0f} s)"
-        print(heading, flush=True)
+        print(heading if verdict == "ok" else f"{heading}\n{text}\n", flush=True)
         body = text if step.markdown and verdict == "ok" else f"```\n{text}\n```"
         report += f"\n## {heading}\n\n{body}\n"
         output.write_text(report, encoding="utf-8")
@@ -114,7 +123,7 @@ def main() -> int:
         if verdicts[0] != "ok":  # There is no GPU.
             break
     print(f"Wrote {output}")
-    return int(set(verdicts) != {"ok"})
+    return int(not set(verdicts) <= {"ok", "skipped"})
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import pytest
 from gpuseed.backends.cuda import allocator
 from tests import emulator
 from tests.devices import CPU, CUDA, HAS_GPU, prepare_cuda
+from tests.tuning import tensor_path
 
 prepare_cuda()
 
@@ -15,6 +16,13 @@ def pytest_report_header():
 def on(request):
     """Runs a test on both backends."""
     return request.param
+
+
+@pytest.fixture
+def tensor_cores(monkeypatch):
+    """Sends even small shapes through the tensor tile, and checks that it ran."""
+    with tensor_path(monkeypatch):
+        yield
 
 
 @pytest.fixture

@@ -60,22 +60,6 @@ def test_tensors(name, home, torch, on):
             assert not result.requires_grad
 
 
-@needs_gpu
-@for_each(FUNCTIONS)
-def test_a_tensor_still_being_written_on_a_busy_stream(name, torch):
-    if not torch.cuda.is_available():
-        pytest.skip("needs a CUDA build of torch")
-    device = torch.device("cuda", torch.cuda.device_count() - 1)
-    source, busy = torch.tensor(X, device=device), torch.ones(1 << 26, device=device)
-    target = torch.zeros_like(source)
-    answers_like_numpy(name, source, torch.Tensor)  # Compiling would let the stream drain.
-    with torch.cuda.stream(torch.cuda.Stream(device)):
-        for _ in range(200):
-            busy += 1
-        target.copy_(source)
-        assert answers_like_numpy(name, target, torch.Tensor)[0].device == device
-
-
 def test_tensors_that_cannot_be_read_say_why(torch):
     tensor = torch.tensor(X)
     for bad, message in [

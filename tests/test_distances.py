@@ -5,11 +5,11 @@ import pytest
 
 import gpuseed
 from gpuseed.backends.cuda import CudaBackend, tiles
-from gpuseed.backends.cuda.devices import Hardware, find_context, hardware
+from gpuseed.backends.cuda.devices import Hardware, find_context
 from gpuseed.backends.interface import Points
 from tests import references
 from tests.devices import to_gpu, to_host
-from tests.tuning import set_backends, use_tensor_cores
+from tests.tuning import set_backends, tensor_path
 
 H100, T4 = Hardware(90, 132), Hardware(75, 40)
 
@@ -78,13 +78,6 @@ def backend():
         yield backend
 
 
-@pytest.fixture
-def tensor_cores(monkeypatch):
-    if hardware(0).capability < 80:
-        pytest.skip("needs tensor cores")
-    use_tensor_cores(monkeypatch, True)
-
-
 def hard(name):
     return (array.astype(np.float32) for array in HARD[name]())
 
@@ -122,8 +115,8 @@ def test_tensor_filter_gives_the_direct_kernels_answer(monkeypatch, name, scratc
     X, centers = map(to_gpu, hard(name))
     answers = []
     for wanted in False, True:
-        use_tensor_cores(monkeypatch, wanted)
-        answers.append([to_host(array) for array in gpuseed.assign(X, centers)])
+        with tensor_path(monkeypatch, wanted):
+            answers.append([to_host(array) for array in gpuseed.assign(X, centers)])
     np.testing.assert_array_equal(answers[0][0], answers[1][0])
     np.testing.assert_array_equal(answers[0][1], answers[1][1])
 
@@ -182,15 +175,14 @@ def test_tensor_bound_of_exactly_zero_keeps_its_center(backend, tensor_cores):
 @pytest.mark.parametrize("tensor", [False, True])
 @pytest.mark.parametrize("count", [0, 1, 129, 1000])
 def test_any_number_of_selected_rows_meets_every_center(backend, monkeypatch, tensor, count):
-    use_tensor_cores(monkeypatch, tensor)
     X, centers = normal(0, 1000, 8).astype(np.float32), normal(1, 1100, 8).astype(np.float32)
     order = np.random.default_rng(2).permutation(len(X))
     selection = to_gpu(np.concatenate([[count], order]).astype(np.int32))
     distances, labels = to_gpu(np.full(len(X), np.inf, np.float32)), to_gpu(np.full(len(X), -1))
     points = Points(to_gpu(centers))
-    backend.nearest(
-        Points(to_gpu(X), points.anchors), points, distances, labels, selection=selection
-    )
+    rows = Points(to_gpu(X), points.anchors)
+    with tensor_path(monkeypatch, tensor):
+        backend.nearest(rows, points, distances, labels, selection=selection)
     want = references.distances(X, centers).argmin(axis=1)
     want[order[count:]] = -1
     np.testing.assert_array_equal(to_host(labels), want)

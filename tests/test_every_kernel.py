@@ -7,6 +7,7 @@ import gpuseed
 from gpuseed.backends.cuda import CudaBackend, clusters, kernels, memory
 from gpuseed.backends.cuda.devices import hardware
 from tests.devices import to_gpu, to_host
+from tests.emulator import settings
 from tests.tuning import set_backends, use_tensor_cores
 
 
@@ -31,6 +32,7 @@ def inertias(X, weights):
 def test_every_kernel_agrees_with_the_cpu(monkeypatch):
     import cupy
 
+    monkeypatch.setattr(settings, "interleave", True)  # So that a race between blocks shows.
     launched, load = set(), CudaBackend.kernel
 
     def noting(backend, name, variant="", **options):
@@ -67,3 +69,14 @@ def test_every_kernel_agrees_with_the_cpu(monkeypatch):
     assert launched >= {
         (f"tile_{ending}", f"MICRO={size}") for ending in endings for size in (4, 8)
     }
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_blocks_that_share_rows_lose_no_minimum(dtype, monkeypatch):
+    """With so few rows for so large a GPU, blocks split the centers between them."""
+    gpu = hardware(0)._replace(multiprocessors=132)
+    monkeypatch.setattr(memory, "hardware", lambda device: gpu)
+    X = np.random.default_rng(0).integers(0, 30, (1000, 6)).astype(dtype)
+    with settings.override(interleave=True):
+        centers = gpuseed.afkmc2(to_gpu(X), 400, random_state=0)
+    np.testing.assert_array_equal(to_host(centers), gpuseed.afkmc2(X, 400, random_state=0))

@@ -13,7 +13,7 @@ from gpuseed.backends.cuda import CudaBackend
 from gpuseed.data import labelling
 from tests import references
 from tests.devices import CPU, CUDA, to_host
-from tests.tuning import set_backends, use_tensor_cores
+from tests.tuning import set_backends
 
 
 def blobs(n, d, count, seed=0):
@@ -66,8 +66,7 @@ def test_skipping(on, skipping, monkeypatch, weighted, dtype):
     assert skipping
 
 
-def test_skipping_through_the_tensor_tile(skipping, monkeypatch):
-    use_tensor_cores(monkeypatch, True)
+def test_skipping_through_the_tensor_tile(skipping, tensor_cores):
     check_against_plain_lloyd(CUDA, True)
     assert skipping
 

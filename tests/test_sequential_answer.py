@@ -11,7 +11,7 @@ from gpuseed.backends.cpu.philox import uniforms
 from gpuseed.backends.interface import RngKey
 from tests import references
 from tests.devices import CUDA, to_host
-from tests.tuning import BLOCK_SIZES, set_backends, set_max_rejections, use_tensor_cores
+from tests.tuning import BLOCK_SIZES, set_backends, set_max_rejections
 
 SEED = 7
 rng = np.random.default_rng(0)
@@ -161,8 +161,7 @@ def test_greedy(on, block_size, monkeypatch, n, weighted, trials, outlier):
 
 
 @pytest.mark.parametrize("data", DATA)
-def test_seeders_through_the_tensor_tile(monkeypatch, data):
-    use_tensor_cores(monkeypatch, True)
+def test_seeders_through_the_tensor_tile(tensor_cores, data):
     X = DATA[data]
     assert (
         indices(gpuseed.afkmc2, CUDA, X) == expected(references.afkmc2, data, False, None, None)[0]
@@ -171,8 +170,7 @@ def test_seeders_through_the_tensor_tile(monkeypatch, data):
     assert indices(gpuseed.kmeanspp, CUDA, X, n_local_trials=1) == want
 
 
-def test_greedy_through_the_tensor_tile(monkeypatch):
-    use_tensor_cores(monkeypatch, True)
+def test_greedy_through_the_tensor_tile(tensor_cores, monkeypatch):
     monkeypatch.setattr(greedy, "MIN_SAMPLE_CENTERS", 16)
     X, weights, want, _ = greedy_case(1100, True, None, False)
     assert indices(gpuseed.kmeanspp, CUDA, X, 40, sample_weight=weights) == want
