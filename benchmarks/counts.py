@@ -3,20 +3,26 @@
     python -m benchmarks.counts [-n ROWS] [--task TASK] [-k K ...]
 
 Real CuPy and the real kernels run, and a GPU would get the same calls, so this needs none. It
-fails if a budget is missed, or if an exact seeder picks other rows than on the CPU. Large k takes
-many minutes.
+fails if a budget is missed, or if an exact seeder or `assign` disagrees with the CPU. `assign`
+reads float16 rows. "local" is a whole fit with max_iter=20: its pairs are those of the whole call,
+and its other counts are the mean of all but the first iteration. Large k takes many minutes.
 """
 
 from __future__ import annotations
 
 import argparse
-import functools
 import sys
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
+import numpy as np
+
+import gpuseed
 from benchmarks import datasets
 from benchmarks.ours import SEEDERS
 from benchmarks.timing import row, table
+from gpuseed.backends.cuda.batches import CudaBatches
 from tests import emulator
 
 H100 = {"multiprocessors": 132, "checks": False, "order": "forward"}
@@ -28,6 +34,15 @@ class Case(NamedTuple):
     k: int
     max_waits: int | None = None
     max_launches: int | None = None
+    max_bytes_to_host: int | None = None
+    max_pairs: int | None = None  # In all tiles, as a multiple of n·k.
+
+
+class Counts(NamedTuple):
+    waits: float
+    launches: float
+    bytes_to_host: float
+    peak_bytes: int  # Beyond what was allocated before.
 
 
 CASES = [
@@ -39,13 +54,84 @@ CASES = [
     Case("kmeanspp", 4_096),
     Case("kmeanspp", 65_536, 100),
     Case("greedy", 256),
+    Case("assign", 256, None, 30),
+    Case("assign", 4_096, None, 30),
+    Case("lloyd", 256, 1, 25, 4_096),
+    Case("lloyd", 4_096, 1, 25, 4_096),
+    Case("local", 256, 2, 40),
+    Case("local", 4_096, 2, 40, None, 2),
 ]
 
 
-def beside(count: int, goal: int | None) -> str:
+def counted(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Counts, Any]:
+    """What reached the driver during the call, and the call's value."""
+    counters = emulator.counters
+    counters.reset()
+    before = counters.live_bytes
+    value = function(*arguments, **options)
+    peak_bytes = counters.peak_bytes - before
+    return Counts(counters.host_waits, counters.launches, counters.bytes_to_host, peak_bytes), value
+
+
+@contextmanager
+def counting_pairs() -> Iterator[Any]:
+    """A number on the device, to which both tiles add their pairs of a row and a center."""
+    import cupy
+
+    pairs = CudaBatches.direct_pair_count = CudaBatches.tensor_pair_count = cupy.zeros(1, "uint64")
+    try:
+        yield pairs
+    finally:
+        CudaBatches.direct_pair_count = CudaBatches.tensor_pair_count = None
+
+
+def per_local_iteration(X: Any, k: int, max_iter: int = 20, **options: Any) -> Counts:
+    """The mean from the end of the first iteration to the end of the last, new stages included."""
+    counters, marks = emulator.counters, []
+
+    def mark(*_: Any) -> None:
+        marks.append((counters.host_waits, counters.launches, counters.bytes_to_host))
+
+    options = {"algorithm": "local", "max_iter": max_iter, "random_state": 0, **options}
+    whole, _ = counted(gpuseed.kmeans, X, k, callback=mark, **options)
+    waits, launches, bytes_to_host = np.diff(marks, axis=0).mean(axis=0).tolist()
+    return Counts(waits, launches - 1, bytes_to_host, whole.peak_bytes)  # Less `mark`'s own copy.
+
+
+def per_lloyd_iteration(X: Any, centers: Any, iterations: int = 3) -> Counts:
+    """The mean after the second, from the difference of two runs. A callback would add a wait."""
+    options = {"init": centers, "algorithm": "lloyd", "tol": 0, "compute_labels": False}
+    short, short_fit = counted(gpuseed.kmeans, X, len(centers), max_iter=2, **options)
+    long, long_fit = counted(gpuseed.kmeans, X, len(centers), max_iter=iterations, **options)
+    further = long_fit.n_iter - short_fit.n_iter
+    waits, launches, bytes_to_host = ((long[i] - short[i]) / further for i in range(3))
+    return Counts(waits, launches, bytes_to_host, long.peak_bytes)
+
+
+def measure(task: str, k: int, X: Any, host: np.ndarray) -> tuple[Counts, bool | None]:
+    """The counts, and whether the result is the CPU's, where it must be."""
+    import cupy
+
+    if task == "lloyd":
+        return per_lloyd_iteration(X, X[:k]), None
+    if task == "local":
+        return per_local_iteration(X, k), None
+    if task == "assign":  # SIFT's values are whole numbers that float16 holds exactly.
+        halves = cupy.asarray(host.astype(np.float16))
+        counts, (labels, _) = counted(gpuseed.assign, halves, X[:k])
+        return counts, np.array_equal(labels.get(), gpuseed.assign(host, host[:k])[0])
+    options = {"random_state": 0, "return_indices": True}
+    counts, (_, indices) = counted(SEEDERS[task], X, k, **options)
+    if task == "greedy":  # Its sums round differently on each device.
+        return counts, None
+    return counts, np.array_equal(indices.get(), SEEDERS[task](host, k, **options)[1])
+
+
+def beside(count: float, goal: int | None) -> str:
+    shown = f"{count:,.{2 if count < 100 else 0}f}".removesuffix(".00")
     if goal is None:
-        return f"{count:,}"
-    return f"{count:,} (target {goal:,}{'' if count <= goal else MISSED})"
+        return shown
+    return f"{shown} (target {goal:,}{'' if count <= goal else MISSED})"
 
 
 def main() -> int:
@@ -58,31 +144,25 @@ def main() -> int:
     import cupy
 
     cupy.cuda.set_allocator(None)  # The driver would count what a pool holds idle.
-    host, counters, failed = datasets.sift(options.n), emulator.counters, False
-    columns = "Task", "k", "Host waits", "Launches", "To the host", "Memory", "The CPU's rows"
-    table(f"{options.n:,} SIFT rows", *columns)
+    host, failed = datasets.sift(options.n), False
+    columns = "Host waits", "Launches", "Bytes to the host", "Pairs / n·k", "Memory"
+    table(f"{options.n:,} SIFT rows", "Task", "k", *columns, "As on the CPU")
     with emulator.settings.override(**H100):
         X = cupy.asarray(host)
-        for task, k, max_waits, max_launches in CASES:
+        for task, k, *goals, max_pairs in CASES:
             if options.task not in (None, task) or k not in (options.k or [k]):
                 continue
-            seed = functools.partial(SEEDERS[task], random_state=0, return_indices=True)
-            counters.reset()
-            before = counters.live_bytes
-            indices = seed(X, k)[1]
+            with counting_pairs() as pairs:
+                counts, is_same = measure(task, k, X, host)
+            share = int(pairs.get()[0]) / (options.n * k)
             cells = [
-                beside(counters.host_waits, max_waits),
-                beside(counters.launches, max_launches),
-                f"{counters.bytes_to_host / 1e3:,.0f} kB",
-                f"{(counters.peak_bytes - before) / 1e6:,.0f} MB",
+                *map(beside, counts, goals),
+                "" if task == "lloyd" else beside(share, max_pairs),
+                f"{counts.peak_bytes / 1e6:,.0f} MB",
+                {None: "", True: "yes", False: f"no{MISSED}"}[is_same],
             ]
-            if task == "greedy":  # Its sums round differently on each device.
-                cells.append("")
-            else:
-                cells.append("yes" if (indices.get() == seed(host, k)[1]).all() else f"no{MISSED}")
-            row(task, f"{k:,}", *cells)
+            row(f"{task}, an iteration" if task in ("lloyd", "local") else task, f"{k:,}", *cells)
             failed |= any(MISSED in cell for cell in cells)
-            del indices
     return int(failed)
 
 

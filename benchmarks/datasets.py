@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+NAMES = "sift, pixels, patches-<d>, dinov2, whitened, residuals, gaussian-<d>, blobs"
 REAL_SIFT_ROWS = 1_000_000
 MAX_PATCH_DIMENSION = 1536
 DEEP_MODEL = "facebook/dinov2-small"
@@ -51,10 +52,10 @@ _BLOCK_ROWS = 1 << 16
 
 
 def load(name_or_path: str | os.PathLike[str], n: int | None = None) -> np.ndarray:
-    """Return "sift", "pixels", "patches-<d>", "dinov2" or a .npy or .npz file as an (n, d) array.
+    """Return one of NAMES, or a .npy or .npz file, as an (n, d) array.
 
-    Without `n`, a file gives all its rows, "sift" and "pixels" a million, patches 100,000 and
-    "dinov2" 50,000. A file keeps its dtype and comes back in C order. It may be sorted, so `n` rows
+    Without `n`, a file gives all its rows, "sift" and "pixels" a million, patches 100,000 and the
+    others 50,000. A file keeps its dtype and comes back in C order. It may be sorted, so `n` rows
     of it are a seeded sample, not its first rows.
     """
     name = os.fspath(name_or_path)
@@ -64,13 +65,15 @@ def load(name_or_path: str | os.PathLike[str], n: int | None = None) -> np.ndarr
         return pixels(1_000_000 if n is None else n)
     if match := re.fullmatch(r"patches-(\d+)", name):
         return patches(100_000 if n is None else n, int(match[1]))
-    if name == "dinov2":
-        return deep_features(50_000 if n is None else n)
+    if match := re.fullmatch(r"gaussian-(\d+)", name):
+        shape = 50_000 if n is None else n, int(match[1])
+        return np.random.default_rng(0).standard_normal(shape, np.float32)
+    makers = {"dinov2": deep_features, "whitened": whitened, "residuals": residuals, "blobs": blobs}
+    if name in makers:
+        return makers[name](50_000 if n is None else n)
     if name.endswith((".npy", ".npz")):
         return _read_file(Path(name), n)
-    raise ValueError(
-        f"unknown data set {name!r}: use sift, pixels, patches-<d>, dinov2, or a .npy or .npz path"
-    )
+    raise ValueError(f"unknown data set {name!r}: use {NAMES}, or a .npy or .npz path")
 
 
 def sift(n: int) -> np.ndarray:
@@ -130,6 +133,33 @@ def deep_features(n: int) -> np.ndarray:
     """
     _check_count(n)
     return _sample_of_parts("dinov2", _deep_part, n)
+
+
+def whitened(n: int) -> np.ndarray:
+    """Return the deep features as DeepCluster prepares them: 256 whitened columns, length 1."""
+    X = deep_features(n)
+    X -= X.mean(axis=0)
+    variances, axes = np.linalg.eigh(np.cov(X[:50_000].T))
+    X = X @ (axes[:, -256:] / np.sqrt(variances[-256:])).astype(np.float32)
+    return X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
+def residuals(n: int) -> np.ndarray:
+    """Return what 256 centers leave of SIFT rows, which a residual quantizer clusters next."""
+    from sklearn.cluster import KMeans
+
+    X = sift(n)
+    model = KMeans(256, init=X[:256], max_iter=10).fit(X[:50_000])
+    return X - model.cluster_centers_[model.predict(X)]
+
+
+def blobs(n: int) -> np.ndarray:
+    """Return 300 Gaussian blobs in 32 columns, far from 0, whose sizes span 1 to 10,000."""
+    rng = np.random.default_rng(0)
+    shares = np.geomspace(1, 1e-4, 300)
+    means = 1000 + 6 * rng.standard_normal((300, 32))
+    labels = rng.choice(300, n, p=shares / shares.sum())
+    return (means[labels] + rng.standard_normal((n, 32))).astype(np.float32)
 
 
 def cache_directory() -> Path:

@@ -1,10 +1,10 @@
-"""Seeds real SIFT descriptors, on the GPU if there is one, and prints time and cost."""
+"""Seeds and clusters real SIFT descriptors, on the GPU if there is one."""
 
 from __future__ import annotations
 
 import gpuseed
 from benchmarks import datasets, peers
-from benchmarks.ours import time_ours
+from benchmarks.ours import OURS, time_ours
 from benchmarks.timing import duration
 
 ROWS, K = 200_000, 1024
@@ -27,7 +27,7 @@ def main() -> None:
         cost = peers.cost(host, result.centers) / ROWS
         print(f"{name:<38}{duration(result.seconds):>9}{cost:>15,.0f}", flush=True)
 
-    print(f"\n{f'k = {K:,}':<38}{'time':>9}{'cost per row':>15}")
+    print(f"\n{f'k = {K:,}':<38}{'time':>9}{'inertia a row':>15}")
     for task, name in {
         "afkmc2": "gpuseed.afkmc2",
         "kmeanspp": "gpuseed.kmeanspp(n_local_trials=1)",
@@ -35,6 +35,9 @@ def main() -> None:
     }.items():
         show(name, time_ours(task, X, K))
     show("k-means++ as a NumPy loop, on the CPU", peers.numpy_kmeanspp(host, K))
+    for algorithm in "local", "lloyd":
+        OURS["fit"](X[:20_000], K, max_iter=8, algorithm=algorithm)  # Compiles.
+        show(f'gpuseed.kmeans(algorithm="{algorithm}")', OURS["fit"](X, K, algorithm=algorithm))
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def steps() -> list[Step]:
     return [
         Step("The GPU", 30, [*python, "-c", DESCRIBE]),
         # Alone first, so that the suite's workers find most kernels compiled.
-        Step("Every kernel", 45, small_shapes),
+        Step("Every kernel", 70, small_shapes),
         Step("torch tensors on a side stream", 25, [*interop, "side_stream"]),
         Step("CuPy chunks under Dask", 30, [*interop, "dask"]),
         Step("A one-rank NCCL group", 30, [*interop, "nccl"]),

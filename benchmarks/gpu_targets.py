@@ -119,6 +119,10 @@ def large(_: argparse.Namespace) -> None:
     rate, source = 2 * X.numel() * k / ours.seconds, "; ".join([duration(ours.seconds), *others])
     at_least("assign, 10M x 128 bfloat16, k = 20,000", 250, rate / 1e12, " TFLOP/s", source)
 
+    fit = time_ours("fit", X, k, 20)
+    what = "kmeans, 10M x 128 bfloat16, k = 20,000, max_iter=20"
+    at_most(what, 0.6, fit.seconds, " s", f"{fit.n_iter} iterations")
+
     del X
     torch.cuda.empty_cache()
     X = enlarged(cupy.asarray(datasets.patches(200_000, 768)), torch.float16)

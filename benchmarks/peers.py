@@ -11,6 +11,7 @@
     assign       X, centers                        labels
     lloyd        X, centers, iterations            centers, their labels, n_iter
     fit          X, k, seed=0, max_iter=300        centers, their labels, n_iter
+    codebook     X, k, seed=0, iterations=None     centers, at the library's defaults
     distances    X, centers                        distances, (n, k) and squared
     dask         X (a Dask array), k, seed=0       centers
 
@@ -62,6 +63,10 @@ def installed(task: str, registry: Mapping[str, Sequence[Peer]] | None = None) -
     """Return the peers for `task` whose library is installed, without importing any."""
     peers = (PEERS if registry is None else registry)[task]
     return [peer for peer in peers if importable(peer.module)]
+
+
+def named(task: str, name: str) -> Peer:
+    return next(peer for peer in PEERS[task] if peer.name == name)
 
 
 def importable(module: str) -> bool:
@@ -207,6 +212,22 @@ def _faiss_lloyd(X: np.ndarray, centers: np.ndarray, iterations: int) -> Result:
     return Result(seconds, model.centroids, labels, n_iter=len(model.obj))
 
 
+def _faiss_codebook(X: np.ndarray, k: int, seed: int = 0, iterations: int | None = None) -> Result:
+    options, X = {} if iterations is None else {"niter": iterations}, _float32(X)
+    model = import_faiss().Kmeans(X.shape[1], k, seed=1234 + seed, **options)
+    seconds, (_, (_, labels)) = timed(lambda: (model.train(X), model.assign(X)))
+    return Result(seconds, model.centroids, labels, n_iter=len(model.obj))
+
+
+def _superkmeans(X: np.ndarray, k: int, seed: int = 0, iterations: int | None = None) -> Result:
+    """With `iterations`, its flat mode."""
+    from superkmeans import SuperKMeans
+
+    options = {} if iterations is None else {"hierarchical": False, "iters": iterations}
+    model, X = SuperKMeans(k, X.shape[1], seed=42 + seed, **options), _float32(X)
+    return Result(*timed(lambda: model.train(X)))
+
+
 def _faiss_distances(X: np.ndarray, centers: np.ndarray) -> Result:
     faiss, X, centers = import_faiss(), _float32(X), _float32(centers)
     seconds, distances = timed(lambda: faiss.pairwise_distances(X, centers))
@@ -336,6 +357,10 @@ PEERS: dict[str, tuple[Peer, ...]] = {
     "assign": (Peer("faiss", "faiss", _faiss_assign), *_estimators(_estimator_assign)),
     "lloyd": (Peer("faiss", "faiss", _faiss_lloyd), *_estimators(_estimator_lloyd)),
     "fit": _estimators(_estimator_fit),
+    "codebook": (
+        Peer("faiss", "faiss", _faiss_codebook, "it trains on 256 rows a center, and labels all"),
+        Peer("SuperKMeans", "superkmeans", _superkmeans, "it returns no labels"),
+    ),
     "distances": (
         Peer("faiss", "faiss", _faiss_distances),
         Peer("scikit-learn", "sklearn", _sklearn_distances),

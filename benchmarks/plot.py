@@ -1,4 +1,4 @@
-"""Draws the README's figure, time against k beside the peers, and prints it as a table.
+"""Draws seeding time against k beside the peers, and prints it as a table.
 
 python -m benchmarks.plot [--data NAME_OR_FILE] [-o docs/seeding-time.svg]
 """
@@ -47,7 +47,7 @@ def measure(task: str, name: str | None, X: object, k: int) -> Timing:
     if name is None:
         result = time_ours(task, X, k)
         return Timing("gpuseed", result.seconds, result)
-    peer = next(peer for peer in peers.PEERS[task] if peer.name == name)
+    peer = peers.named(task, name)
     return time_peer(peer, job(task, X), k, BUDGET, growth(task, peer))
 
 

@@ -26,7 +26,7 @@ def _random_rows(X: np.ndarray, k: int, random_state: int) -> np.ndarray:
 
 
 def _peer(task: str, name: str) -> Seeder:
-    run = next(peer.run for peer in peers.PEERS[task] if peer.name == name)
+    run = peers.named(task, name).run
     return lambda X, k, random_state: run(X, k, random_state).centers
 
 

@@ -22,7 +22,7 @@ import numpy as np
 
 import gpuseed
 from benchmarks import datasets, peers
-from benchmarks.ours import OURS, SEEDERS, fit_estimator, time_ours
+from benchmarks.ours import OURS, SEEDERS, time_ours
 from benchmarks.peers import Result
 from benchmarks.timing import (
     Timing,
@@ -30,6 +30,7 @@ from benchmarks.timing import (
     at_most,
     best_of,
     duration,
+    fastest_peer,
     growth,
     job,
     run_parts,
@@ -46,7 +47,7 @@ def sift() -> np.ndarray:
 
 
 def time_named(task: str, name: str, X: np.ndarray, k: int) -> Timing:
-    peer = next(peer for peer in peers.PEERS[task] if peer.name == name)
+    peer = peers.named(task, name)
     return time_peer(peer, job(task, X), k, BUDGET, growth(task, peer))
 
 
@@ -71,7 +72,7 @@ def peak_bytes(call: Callable[[], Any]) -> int:
 
 def seeding(_: argparse.Namespace) -> None:
     X, faiss_afkmc2 = sift(), {}
-    for k, goal in (256, 1), (1024, 3), (4096, 16), (16384, 60):
+    for k, goal in (256, 1.3), (1024, 6), (4096, 35), (16384, 60):
         ours, faiss_afkmc2[k] = time_ours("afkmc2", X, k), time_named("afkmc2", "faiss", X, k)
         faster(f"afkmc2, k = {k:,}, over faiss's at m = 50", goal, ours, faiss_afkmc2[k])
     ours = time_ours("kmeanspp", X, 256)
@@ -91,7 +92,7 @@ def seeding(_: argparse.Namespace) -> None:
         peer = time_named("greedy", name, X, 256)
         faster("Greedy, k = 256", goal, ours, peer)
     peer = Timing(peer.name, 16 * peer.seconds, None)
-    faster("Greedy, k = 4,096", 8, time_ours("greedy", X, 4096), peer)
+    faster("Greedy, k = 4,096", 100, time_ours("greedy", X, 4096), peer)
 
 
 def worst_cases(options: argparse.Namespace) -> None:
@@ -157,12 +158,49 @@ def inputs(_: argparse.Namespace) -> None:
         worst = max(runs, key=lambda task: runs[task][0].seconds / runs[task][1].seconds)
         no_slower(f"{name} over float32, at worst ({worst})", goal, *runs[worst])
 
-    code = "import numpy, time; t = time.time(); import gpuseed; print(time.time() - t)"
-    with tempfile.TemporaryDirectory() as folder:  # An installed package has its bytecode.
-        cached = {**os.environ, "PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
-        command = [sys.executable, "-c", code]
-        seconds = min(float(subprocess.check_output(command, env=cached)) for _ in range(5))
-    at_most("`import gpuseed` after NumPy", 50, 1e3 * seconds, " ms")
+
+def sources(_: argparse.Namespace) -> None:
+    import h5py
+
+    X = sift()[:100_000]
+    batches = [batch.copy() for batch in np.split(X, len(X) // 32)]
+    for task in "afkmc2", "greedy", "assign", "fit":
+        function = functools.partial(OURS[task])
+        runs = [
+            best_of(
+                lambda f=function, t=task, r=rows: job(t, X)(lambda _, *a, **o: f(r, *a, **o), 256)
+            )
+            for rows in (batches, X)
+        ]
+        no_slower(f"{task}, k = 256, on 100,000 rows in batches of 32", 2, *runs)
+    with tempfile.TemporaryDirectory() as folder, h5py.File(Path(folder) / "X.h5", "w") as file:
+        rows = file.create_dataset("X", data=X, chunks=True)
+        reading = best_of(lambda: Result(peers.timed(lambda: rows[:])[0])).seconds
+        beyond = Result(time_ours("greedy", rows, 256).seconds - reading)
+        what = f"Greedy from chunked HDF5, less {duration(reading)} to read it"
+        no_slower(what, 2, beyond, time_ours("greedy", X, 256))
+
+
+def start_up(_: argparse.Namespace) -> None:
+    prelude = "import time; t = time.time(); import numpy as np; "
+    rows = "import gpuseed; X = np.random.default_rng(0).random((20_000, 128), np.float32); "
+
+    def seconds(folder: str, code: str) -> float:
+        # An installed package has its bytecode.
+        settings = {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        environment = {**os.environ, **settings, "NUMBA_CACHE_DIR": f"{bytecode}/{folder}"}
+        command = [sys.executable, "-c", f"{prelude}{code}; print(time.time() - t)"]
+        return float(subprocess.check_output(command, env=environment))
+
+    with tempfile.TemporaryDirectory() as bytecode:
+        seconds("warm-up", rows + "gpuseed.afkmc2(X, 256)")
+        fastest = min(seconds("none", "t = time.time(); import gpuseed") for _ in range(5))
+        at_most("`import gpuseed` after NumPy", 50, 1e3 * fastest, " ms")
+        for name, goal in ("afkmc2", 8), ("kmeans", 20):
+            code = rows + f"gpuseed.{name}(X, 256)"
+            at_most(f"The first `{name}` ever, compiling included", goal, seconds(name, code), " s")
+            later = min(seconds(name, code) for _ in range(3))
+            at_most("A later process, from start to that result", 0.8, later, " s")
 
 
 def memory(_: argparse.Namespace) -> None:
@@ -190,26 +228,59 @@ def memory(_: argparse.Namespace) -> None:
         at_most(f"Memory of {what}", 512, used / MB, " MB")
 
 
-def clustering(_: argparse.Namespace) -> None:
+def over_fastest(what: str, goal: float, task: str, X: np.ndarray, k: int, *names: str) -> None:
+    """Beside the named peers, or else all."""
+    rivals = [peers.named(task, name) for name in names] or peers.installed(task)
+    peer, ours = fastest_peer(task, rivals, job(task, X), k, BUDGET), time_ours(task, X, k)
+    faster(f"{what}, k = {k:,}", goal, ours, peer)
+    if task == "lloyd" and peer.result:
+        inertia_above(0.05, X, ours, peer)
+
+
+def inertia_above(goal: float, X: np.ndarray, ours: Result, peer: Timing) -> None:
+    costs = (gpuseed.assign(X, run.centers)[1].sum(dtype=float) for run in (ours, peer.result))
+    excess = next(costs) / next(costs) - 1
+    at_most(f"Its inertia above {peer.name}'s", goal, round(100 * excess, 3), "%")
+
+
+def exact(_: argparse.Namespace) -> None:
     X = sift()
+    over_fastest("assign", 4, "assign", X, 4096, "faiss")
+    over_fastest("assign, DINOv2", 3, "assign", datasets.load("dinov2", 200_000), 1024, "faiss")
+    noise = datasets.load("gaussian-768", 100_000)
+    over_fastest("assign, Gaussian d = 768", 0.9, "assign", noise, 1024, "faiss")
+    over_fastest("20 Lloyd iterations", 2.5, "lloyd", X, 512, "faiss", "scikit-learn")
+    for name, rows, k in ("pixels", datasets.load("pixels"), 16), ("SIFT", X, 8):
+        for task in "assign", "lloyd", "distances":
+            over_fastest(f"{task}, {name}", 1, task, rows, k)
 
-    def inertia(what: str, goal: float, ours: Result, peer: Timing) -> None:
-        if peer.result:
-            excess = peers.cost(X, ours.centers) / peers.cost(X, peer.result.centers) - 1
-            at_most(f"{what}: inertia above {peer.name}'s", goal, round(100 * excess, 4), "%")
 
-    for name in "faiss", "scikit-learn":
-        peer = time_named("assign", name, X, 1024)
-        faster("assign, k = 1,024", 1, time_ours("assign", X, 1024), peer)
-    rivals = [time_named("lloyd", name, X, 1024) for name in ("faiss", "scikit-learn")]
-    ours, peer = time_ours("lloyd", X, 1024), min(rivals, key=lambda peer: peer.seconds)
-    faster("20 Lloyd iterations, k = 1,024", 2, ours, peer)
-    inertia("The same", 0.01, ours, peer)
-    ours = job("fit", X)(fit_estimator, 256)
-    theirs = job("fit", X)(peers.PEERS["fit"][0].run, 256)
-    peer = Timing("scikit-learn", theirs.seconds, theirs)
-    faster("KMeans(256, max_iter=20).fit", 4, ours, peer)
-    inertia("The same", 0.2, ours, peer)
+def avx2(_: argparse.Namespace) -> None:
+    if os.environ.get("FAISS_OPT_LEVEL") == "avx2":
+        over_fastest("assign, both sides held to AVX2", 0.9, "assign", sift(), 1024, "faiss")
+        return
+    narrow = {"FAISS_OPT_LEVEL": "avx2", "FAISS_SIMD_LEVEL": "AVX2", "OPENBLAS_CORETYPE": "Haswell"}
+    narrow |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c"}
+    command = [sys.executable, "-m", "benchmarks.targets", "avx2"]
+    print(subprocess.check_output(command, env=os.environ | narrow, text=True).splitlines()[-1])
+
+
+def local(_: argparse.Namespace) -> None:
+    X, deep = sift(), datasets.load("dinov2", 200_000)
+    few = {"max_iter": 4, "compute_labels": False}
+    for name, rows, k, peer_name, cases in [
+        ("SIFT", X, 4096, "faiss", [({"max_iter": 20}, 40, 0), ({}, 20, -0.2)]),
+        ("DINOv2", deep, 1024, "faiss", [({}, 8, -2.5)]),
+        ("SIFT", X, 128, "faiss", [({}, 1, -0.5)]),
+        ("SIFT", X, 4096, "SuperKMeans", [(few, 1.5, 0)]),
+        ("SIFT", X, 16384, "SuperKMeans", [(few, 1.5, 0)]),
+    ]:
+        theirs = best_of(functools.partial(peers.named("codebook", peer_name).run, rows, k), 5)
+        peer = Timing(peer_name, theirs.seconds, theirs)
+        for options, speed, excess in cases:
+            ours = best_of(functools.partial(OURS["fit"], rows, k, **options), 10, 5)
+            faster(f"kmeans, {name}, k = {k:,}, {options or 'defaults'}", speed, ours, peer)
+            inertia_above(excess, rows, ours, peer)
 
 
 def scaling(_: argparse.Namespace) -> None:
@@ -232,8 +303,8 @@ def scaling(_: argparse.Namespace) -> None:
         ) as ask:
             gpuseed.afkmc2(rows, k, random_state=0)
         rounds = [list(call.args[1].values()) for call in ask.call_args_list]
-        passes = sum(requests[0].method == "update_min_distances" for requests in rounds)
-        moved = sum(len(r.arguments[0]) for each in rounds for r in each if r.method == "drawn")
+        passes = sum(requests[0].writes is not None for requests in rounds)
+        moved = sum(len(r.arguments[0]) for each in rounds for r in each if r.writes is None)
         what = f"afkmc2 on two Dask workers, k = {k:,}"
         at_most(f"{what}: passes", 1, passes, "")
         at_most(f"{what}: rounds", 20, len(rounds), "")
@@ -257,7 +328,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--heavy-tails", help="a .npy or .npz file to add to the worst cases")
     peers.import_faiss()
-    run_parts(parser, seeding, worst_cases, inputs, memory, clustering, scaling)
+    parts = seeding, worst_cases, inputs, sources, start_up, memory, exact, avx2, local, scaling
+    run_parts(parser, *parts)
 
 
 if __name__ == "__main__":

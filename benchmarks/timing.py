@@ -156,7 +156,16 @@ def describe_machine() -> None:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     wanted = {"numpy", "faiss-cpu", "scikit-learn", "scikit-learn-intelex", "fastkmeanspp", "torch"}
-    wanted |= {"qkmeans", "dask", "dask-ml", "cupy-cuda12x", "cupy-cuda13x", "flash-kmeans"}
+    wanted |= {
+        "numba",
+        "superkmeans",
+        "qkmeans",
+        "dask",
+        "dask-ml",
+        "cupy-cuda12x",
+        "cupy-cuda13x",
+        "flash-kmeans",
+    }
     versions = {
         f"{package.name} {package.version}"
         for package in importlib.metadata.distributions()

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from .backends.threads import no_fork as _no_fork
 from .clustering import KMeansResult, assign, kmeans, squared_distances
 from .seeding import afkmc2, kmc2, kmeanspp
 
@@ -14,7 +15,8 @@ __all__ = ["KMeansResult", "afkmc2", "assign", "kmc2", "kmeans", "kmeanspp", "sq
 
 def __getattr__(name: str) -> Any:
     if name == "KMeans":
-        from .estimator import KMeans
+        with _no_fork:
+            from .estimator import KMeans
 
         return KMeans
     raise AttributeError(f"module 'gpuseed' has no attribute {name!r}")

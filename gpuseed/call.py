@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .backends.interface import Array, Result
+from .backends.records import Array
+from .backends.threads import Result, finish_importing_numpy, no_fork
 from .data.columns import are_positions
 from .data.matrices import Matrix, is_a
-from .data.sharded import ShardedRows
-from .data.source import Rows
-from .inputs import Input, describe, load_centers
+from .data.rows import Rows
+from .executors.base import Output
+from .executors.threads import ThreadExecutor
+from .inputs import Input, describe, is_dask, load_centers
 from .progress import Progress
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class Call:
     """
 
     def __init__(self, group: Any = None) -> None:
+        finish_importing_numpy()
         self.progress = Progress()
         self.terms: dict[str, Any] = {}  # What the ranks must agree on, by its name in a message.
         self._executor = None if group is None else _join(group)
@@ -57,6 +60,8 @@ class Call:
                 raise TypeError(f"progress must be None, True or False, not {progress!r}")
             self.progress = Progress(progress)
             data = self._input = describe(X, weights, weights_name, metric, device)
+            if self._executor is not None and is_dask(X):
+                raise TypeError("group takes each rank's own arrays, not a Dask array")
             yield data
             self.terms |= {
                 "metric": metric,
@@ -79,27 +84,28 @@ class Call:
         )
 
     def _open(self) -> None:
-        data, executor = self._input, self._executor
-        if executor is None:
-            self._local = self._rows = data.open(self.progress)
-            return
-        data.compute_dtype = max(executor.gather(data.compute_dtype))
+        data, ranks = self._input, self._executor
+        if ranks is not None:
+            data.compute_dtype = max(ranks.gather(data.compute_dtype))
         with self._together():
-            self._local = data.open(self.progress)
-        summaries = executor.enlist(self._local)
-        self._rows = ShardedRows(executor, summaries, data.d, data.normalize, self._local.backend)
+            local = data.open(self.progress)
+        if ranks is not None:
+            assert isinstance(local, ThreadExecutor)
+            ranks.enlist(local)
+        self._rows = Rows(ranks or local, data.d, data.normalize, data.backends[0])
 
-    def require_rows(self, k: int, given: int = 0) -> None:
+    def require_rows(self, k: int, given: int = 0, of_any_weight: bool = False) -> None:
         summary = self._rows.summary
-        if k - given > summary.positive:
-            which = "rows of X" if summary.positive == summary.n else "rows of positive weight"
+        count = summary.n if of_any_weight else summary.positive
+        if k - given > count:
+            which = "rows of X" if count == summary.n else "rows of positive weight"
             beside = f" and the {given} initial centers" if given else ""
-            raise ValueError(f"k={k} is more than the {summary.positive} {which}{beside}")
+            raise ValueError(f"k={k} is more than the {count} {which}{beside}")
 
     def load_centers(self, matrix: Matrix, name: str) -> Array:
         """Every rank checks its own, though only the first rank's are used."""
         with self._together(), self._computing():
-            return load_centers(matrix, name, self._rows)
+            return load_centers(matrix, name, self._rows.normalize, self._rows.backend)
 
     @contextmanager
     def _computing(self) -> Iterator[None]:
@@ -116,11 +122,21 @@ class Call:
     def export(self, array: Array) -> Any:
         return self._input.export(array)
 
-    def per_row(self, name: str) -> Any:
-        """An output of `Rows.output` for the rows that this caller passed."""
-        if not self._local.summary.n:  # A rank without rows, which only kmeans allows.
-            return self.export(np.empty(0, np.int64))
-        return self._input.export_per_row(self._local.output(name))
+    def exporting(self, callback: Callable[[int, Any, float], Any]) -> Callable[..., bool]:
+        """The user's callback, for centers on the backend. It runs under the user's settings."""
+        settings = np.geterr()
+
+        def report(iteration: int, centers: Array, inertia: float) -> bool:
+            theirs = self.export(self._rows.backend.copy(centers))
+            with np.errstate(**settings):
+                answer = callback(iteration, theirs, inertia)
+            return isinstance(answer, bool | np.bool_) and bool(answer)
+
+        return report
+
+    def per_row(self, output: Output) -> Any:
+        """For the rows that this caller passed."""
+        return self._input.export_per_row(self._rows.executor.output(output))
 
     def __enter__(self) -> Call:
         if self._executor is not None:
@@ -156,6 +172,7 @@ def _join(group: Any) -> RankExecutor:
         raise TypeError(
             f"group must be a torch.distributed group with this rank in it, not {group!r}"
         )
-    from .executors.torch import RankExecutor
+    with no_fork:
+        from .executors.torch import RankExecutor
 
     return RankExecutor(group)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from . import arguments, files, outputs
-from .backends.interface import HostArray
+from .backends.records import HostArray
 from .clustering import assign, kmeans
 from .data.batches import as_shards
 from .data.matrices import Matrix, precision_for
@@ -32,6 +32,7 @@ METHODS: dict[str, Callable[..., HostArray]] = {
     "afkmc2": afkmc2,
     "kmc2": _kmc2,
 }
+INITS = {"greedy": "k-means++", "exact": "exact", "afkmc2": "afkmc2"}  # As `kmeans` names them.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     said: set[str] = set()
 
     def warn(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in said:  # Seeding and Lloyd can both find too few distinct rows.
+        if str(message) not in said:  # K-MC² and k-means can both find too few distinct rows.
             said.add(str(message))
             _say(f"warning: {message}")
 
@@ -104,15 +105,21 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--method",
         choices=METHODS,
-        default="greedy",
-        help="greedy k-means++ (default), exact k-means++, AFK-MC2 or K-MC2",
+        help="greedy or exact k-means++, AFK-MC2 or K-MC2 (default: greedy, or by the size of the "
+        "problem if local search follows)",
     )
     add(
         "--iterations",
         type=_integer(0, arguments.MAX_STEPS),
         default=0,
         metavar="N",
-        help="the most Lloyd iterations after seeding (default: 0)",
+        help="the most k-means iterations after seeding (default: 0)",
+    )
+    add(
+        "--algorithm",
+        choices=["local", "lloyd"],
+        default="local",
+        help="local search (default) or Lloyd's exact iterations",
     )
     add("--metric", choices=["euclidean", "cosine"], default="euclidean", help="default: euclidean")
     add("--seed", type=_integer(0, (1 << 64) - 1), metavar="N", help="makes the run repeatable")
@@ -154,13 +161,20 @@ def _cluster(shards: list[Matrix], device: str, options: argparse.Namespace) -> 
     """The centers, then the labels if they were asked for or came free."""
     k, seed = options.k, options.seed
     common = {"metric": options.metric, "device": device, "progress": options.progress}
-    centers = METHODS[options.method](shards, k, random_state=seed, **common)
+    seeder = functools.partial(METHODS[options.method or "greedy"], shards, k, random_state=seed)
     if options.iterations:
+        init = seeder(**common) if options.method == "kmc2" else INITS.get(options.method, "auto")
         fit = kmeans(
-            shards, k, init=centers, max_iter=options.iterations, random_state=seed, **common
+            *(shards, k),
+            init=init,
+            algorithm=options.algorithm,
+            max_iter=options.iterations,
+            random_state=seed,
+            **common,
         )
         _say(f"inertia {fit.inertia:.7g} after iteration {fit.n_iter}")
         return [fit.centers, fit.labels]
+    centers = seeder(**common)
     if options.labels is None:
         return [centers]
     return [centers, assign(shards, centers, **common)[0]]

@@ -2,43 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from . import arguments
-from .algorithms import seed as seeders
-from .algorithms.lloyd import Fit, lloyd, scaled_tolerance
-from .backends.interface import Array
+from .algorithms import distances
+from .algorithms.kmeans.fit import ALGORITHMS, INIT_METHODS, best_fit
+from .algorithms.kmeans.means import Options
+from .backends.records import Array
 from .call import Call
 from .data.matrices import Matrix
-from .data.source import Rows
-from .inputs import Input, check_centers
-from .progress import Progress
+from .data.rows import Rows
+from .executors.base import Output
+from .inputs import Input, check_centers, precision_to_compare
 from .seeding import warn_if_few_distinct
 
 if TYPE_CHECKING:
     from .arguments import RandomState
 
-INIT_METHODS = {
-    "k-means++": seeders.kmeanspp(None),
-    "afkmc2": seeders.afkmc2(None),
-    "random": seeders.random_rows,
-}
-
 
 class KMeansResult(NamedTuple):
     centers: Any  # (k, d)
-    labels: Any  # (n,) int64: each row's nearest of `centers`.
-    inertia: float  # The weighted sum of squared distances to those.
+    labels: Any  # (n,) int64: each row's nearest of `centers`. None if not computed.
+    inertia: Any  # The weighted sum of squared distances to those.
     n_iter: int
 
 
-def _open_with_centers(call: Call, X: Any, centers: Any, **about_X: Any) -> Array:
+def _open_with_centers(call: Call, X: Any, centers: Any, **about_X: Any) -> tuple[Array, Any]:
+    """Returns the centers on the backend, and the dtype of the results."""
     with call.checking(X, **about_X) as data:
         matrix = check_centers(centers, "centers", data)
         arguments.whole_number("The number of centers", matrix.shape[0], arguments.MAX_CENTERS)
-    return call.load_centers(matrix, "centers")
+        dtype, data.compute_dtype = data.compute_dtype, precision_to_compare(matrix, data)
+    return call.load_centers(matrix, "centers"), dtype
 
 
 def squared_distances(
@@ -54,16 +52,16 @@ def squared_distances(
     With `metric="cosine"` both are scaled to length 1, which gives 2 − 2·cos.
     """
     with Call() as call:
-        targets = _open_with_centers(
+        targets, dtype = _open_with_centers(
             call, X, centers, metric=metric, device=device, progress=progress
         )
 
         def task(rows: Rows) -> None:
             call.progress.start("Measuring", rows.summary.n, "row")
-            rows.check(rows.measure(targets))
+            distances.measure_all(rows, targets, dtype)
 
         call.run(task)
-        return call.per_row("matrix")
+        return call.per_row(Output(distances.RESULT, 0, dtype, (len(targets),)))
 
 
 def assign(
@@ -76,46 +74,59 @@ def assign(
 ) -> tuple[Any, Any]:
     """Each row's nearest center (int64, the lowest on a tie) and its squared distance to it."""
     with Call() as call:
-        targets = _open_with_centers(
+        targets, dtype = _open_with_centers(
             call, X, centers, metric=metric, device=device, progress=progress
         )
 
         def task(rows: Rows) -> None:
             call.progress.start("Assigning", rows.summary.n, "row")
-            rows.relabel(targets, None, None)
-            rows.check(rows.totals())
+            distances.assign(rows, targets, dtype)
             call.progress.reach(rows.summary.n)  # Dask's workers do not report to the bar.
 
         call.run(task)
-        return call.per_row("labels"), call.per_row("bounds")
+        return call.per_row(distances.LABELS), call.per_row(Output(distances.RESULT, 1, dtype))
 
 
 def kmeans(
     X: Any,
     k: int,
     *,
-    init: Any = "k-means++",
+    init: Any = "auto",
+    algorithm: str = "auto",
     n_init: int = 1,
     max_iter: int = 300,
     tol: float = 1e-4,
     sample_weight: Any = None,
     metric: str = "euclidean",
+    compute_labels: bool = True,
+    callback: Callable[[int, Any, float], Any] | None = None,
     random_state: RandomState = None,
     device: Any = None,
     group: Any = None,
     progress: bool | None = None,
 ) -> KMeansResult:
-    """Clusters the rows of X by Lloyd's algorithm; with `metric="cosine"`, spherical k-means.
+    """Clusters the rows of X by k-means; with `metric="cosine"`, by spherical k-means.
 
     Args:
-        init: "k-means++" (greedy), "afkmc2", "random", a (k, d) array, or a callable
-            `init(X, k, random_state=RandomState)` that returns one.
+        init: "k-means++" (greedy), "exact" (classical k-means++), "afkmc2", "random", a (k, d)
+            array, or a callable `init(X, k, random_state=RandomState)` that returns one. "auto"
+            picks "k-means++" or "exact" by the size of the problem.
+        algorithm: "local" for local search, or "lloyd" for Lloyd's exact iterations ("elkan" is
+            accepted for it). "auto" is "lloyd" if `init` is an array or a callable, else "local".
         n_init: Runs from different seeds, of which the lowest inertia wins. An array runs once.
         max_iter: The most iterations in a run.
-        tol: A run stops when the centers' squared moves sum to at most `tol` times the mean
-            variance of X's columns, as in scikit-learn, or when no label changes.
+        tol: Local search stops when an iteration lowers the inertia by less than this share of it.
+            Lloyd stops, as in scikit-learn, when the centers' squared moves sum to at most `tol`
+            times the mean variance of X's columns.
+        compute_labels: With False, the last exact pass is left out, and so are labels and inertia.
+        callback: Called as `callback(iteration, centers, inertia)` after each iteration, with a
+            copy of the centers. Under local search the inertia is an estimate. If it returns
+            True, the run stops. With `group`, only the first rank's is called.
 
     The other arguments are those of `afkmc2`. With `group`, each rank gets its own rows' labels.
+
+    Returns:
+        The centers, each row's exact nearest center, their inertia, and the iterations run.
     """
     with Call(group) as call:
         with call.checking(
@@ -125,23 +136,37 @@ def kmeans(
             n_init = arguments.whole_number("n_init", n_init, arguments.MAX_RUNS)
             max_iter = arguments.whole_number("max_iter", max_iter, arguments.MAX_STEPS)
             tol, key = arguments.tolerance(tol), arguments.random_key(random_state)
+            _check_options(algorithm, compute_labels, callback)
             given = _check_init(init, X, k, n_init, key, data)
             call.terms = {
                 "the function": "kmeans",
                 "k": k,
                 "init": ("a callable" if callable(init) else "an array") if given else init,
+                "algorithm": algorithm,
                 "n_init": n_init,
                 "max_iter": max_iter,
                 "tol": tol,
+                "compute_labels": bool(compute_labels),
             }
-        call.require_rows(k)
-        starts = [call.load_centers(matrix, "init") for matrix in given]
-        starts = starts or [INIT_METHODS[init]] * n_init
-        fit = call.run(lambda rows: _best_fit(rows, k, starts, max_iter, tol, key, call.progress))
+        call.require_rows(k, of_any_weight=True)
+        starts = [call.load_centers(matrix, "init") for matrix in given] or [init] * n_init
+        is_local = algorithm == "local" or (algorithm == "auto" and not given)
+        report = None if callback is None else call.exporting(callback)
+        options = Options(max_iter, tol, key, call.progress, report, compute_labels)
+        fit = call.run(lambda rows: best_fit(rows, k, starts, is_local, options))
         warn_if_few_distinct(fit.distinct, k, 0, stacklevel=2)
-        return KMeansResult(
-            call.export(fit.centers), call.per_row("labels"), fit.inertia, fit.iterations
-        )
+        labels = call.per_row(distances.LABELS) if compute_labels else None
+        inertia = fit.inertia if compute_labels else None
+        return KMeansResult(call.export(fit.centers), labels, inertia, fit.iterations)
+
+
+def _check_options(algorithm: Any, compute_labels: Any, callback: Any) -> None:
+    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
+        raise ValueError(f"algorithm must be one of {list(ALGORITHMS)}, not {algorithm!r}")
+    if not isinstance(compute_labels, bool | np.bool_):
+        raise TypeError(f"compute_labels must be True or False, not {compute_labels!r}")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be None or a callable, not {callback!r}")
 
 
 def _check_init(init: Any, X: Any, k: int, runs: int, key: int, data: Input) -> list[Matrix]:
@@ -161,31 +186,3 @@ def _check_init(init: Any, X: Any, k: int, runs: int, key: int, data: Input) -> 
         if matrix.shape[0] != k:
             raise ValueError(f"init has {matrix.shape[0]} rows, but k={k}")
     return matrices
-
-
-def _best_fit(
-    rows: Rows,
-    k: int,
-    starts: list[seeders.Method | Array],
-    max_iter: int,
-    tol: float,
-    first_key: int,
-    progress: Progress,
-) -> Fit:
-    rows.keep_close()
-    best = None
-    for run, centers in enumerate(starts):
-        key = (first_key + run) % (1 << 64)
-        if callable(centers):
-            progress.start("Seeding", k, "center")
-            centers = seeders.seed(rows, k, centers, key, progress).centers
-        progress.start("Lloyd", max_iter, "iteration")
-        if not run:  # Not before the loop, where its passes would have no bar.
-            tolerance = scaled_tolerance(rows, tol)
-        fit = lloyd(rows, rows.backend.download(centers), max_iter, tolerance, key, progress)
-        if best is None or fit.inertia < best.inertia:
-            best = fit
-    assert best is not None
-    if best is not fit:
-        rows.relabel(best.centers, None, None)
-    return best

@@ -66,7 +66,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "k-means++",
+        init: Any = "auto",
+        algorithm: str = "auto",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
@@ -77,6 +78,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
+        self.algorithm = algorithm
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
@@ -84,6 +86,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.random_state = random_state
         self.device = device
         self.progress = progress
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A model from before there was a choice of algorithm refits as it was fitted.
+        super().__setstate__({"algorithm": "lloyd", **state})
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> KMeans:
         """Clusters the rows of X. A fit that fails leaves the model as it was.
@@ -102,6 +108,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self._checked(X, fitting=True),
             k,
             init=self.init,
+            algorithm=self.algorithm,
             n_init=self._runs(),
             max_iter=self.max_iter,
             tol=self.tol,

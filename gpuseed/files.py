@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .backends.interface import HostArray
+from .backends.records import HostArray
 from .data.matrices import Matrix, ShapeAndType, as_rows, element_of, plain
 
 # Each record is a little-endian int32 width, then that many elements.

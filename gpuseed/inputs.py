@@ -1,4 +1,4 @@
-"""Turns what the caller passed as X into a source of rows, and results back into its kind."""
+"""Turns what the caller passed as X into shards, and results back into its kind."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from .algorithms.distances import distances_to_first
 from .arguments import check_limits, is_cosine, parse_device
 from .backends import open_backend
 from .backends.cuda.devices import find_context
-from .backends.interface import Array, Backend, DeviceContext, HostArray
+from .backends.interface import Backend
+from .backends.records import Array, DeviceContext, HostArray
+from .backends.threads import no_fork
 from .data.batches import as_shards, as_weights_by_shard
 from .data.columns import Names, column_names, with_columns
 from .data.matrices import (
@@ -26,10 +29,10 @@ from .data.matrices import (
 )
 from .data.results import export
 from .data.shard import Shard
-from .data.sharded import ShardedRows, ThreadExecutor
-from .data.source import Rows
-from .data.state import RowState
+from .executors.base import Executor
+from .executors.threads import ThreadExecutor
 from .progress import Progress
+from .tuning import current_changes, tuned
 
 Device = tuple[str | None, int | None]
 
@@ -63,7 +66,7 @@ class Input(ABC):
         self.backends: list[Backend] = []  # Once open. Algorithms run on the first.
 
     @abstractmethod
-    def open(self, progress: Progress) -> Rows: ...
+    def open(self, progress: Progress) -> Executor: ...
 
     def export(self, array: Array) -> Any:
         return export(array, self.backends[0], self._like, self._home)
@@ -102,18 +105,15 @@ class LocalInput(Input):
         elif weights is not None:
             self._weights = _split(as_weights(weights, sum(heights), weights_name), heights)
 
-    def open(self, progress: Progress) -> Rows:
+    def open(self, progress: Progress) -> Executor:
         self.backends = [open_backend(context, self.compute_dtype) for context in self._contexts]
-        shards: list[Rows] = [
+        shards = [
             Shard(matrix, weights, self.normalize, backend, progress)
             for matrix, weights, backend in zip(
                 self._matrices, self._weights, self.backends, strict=True
             )
         ]
-        if len(shards) == 1:
-            return shards[0]
-        executor, summaries = ThreadExecutor(shards, progress), [shard.summary for shard in shards]
-        return ShardedRows(executor, summaries, self.d, self.normalize, self.backends[0])
+        return ThreadExecutor(shards, progress)
 
 
 def _split(weights: HostArray, heights: tuple[int, ...]) -> list[HostArray]:
@@ -130,7 +130,8 @@ def is_list_of_arrays(value: Any, ndim: int) -> bool:
 
 class DaskInput(Input):
     def __init__(self, X: Any, weights: Any, weights_name: str, metric: Any, device: Any) -> None:
-        from .executors.dask import checked_weights, with_known_shape
+        with no_fork:
+            from .executors.dask import checked_weights, with_known_shape
 
         super().__init__(metric, device)
         self.compute_dtype = precision_for(element_of(X.dtype, "X"))
@@ -142,17 +143,15 @@ class DaskInput(Input):
         self._context = compute_context(self._home, self._device)
         self._weights, self._weights_name = checked_weights(weights, n, weights_name), weights_name
 
-    def open(self, progress: Progress) -> Rows:
+    def open(self, progress: Progress) -> Executor:
         from .executors.dask import DaskExecutor
 
         self.backends = [open_backend(self._context, self.compute_dtype)]
-        open_chunk = functools.partial(
-            _open_chunk, self.normalize, self._device, self.compute_dtype
+        about = self.normalize, self._device, self.compute_dtype, current_changes()
+        open_chunk = functools.partial(_open_chunk, *about)
+        return DaskExecutor(
+            self._array, self._weights, self._weights_name, open_chunk, self.backends[0], progress
         )
-        executor = DaskExecutor(
-            self._array, self._weights, self._weights_name, open_chunk, export, progress
-        )
-        return ShardedRows(executor, executor.summaries(), self.d, self.normalize, self.backends[0])
 
     def export_per_row(self, array: Any) -> Any:
         return array
@@ -162,13 +161,14 @@ def _open_chunk(
     normalize: bool,
     device: Device,
     compute_dtype: np.dtype[Any],
+    tuning: dict[str, Any],
     chunk: Any,
     weights: HostArray | None,
-    state: RowState | None,
 ) -> Shard:
     matrix = as_rows(chunk, "X")
-    backend = open_backend(compute_context(matrix.context, device), compute_dtype)
-    return Shard(matrix, weights, normalize, backend, state=state)
+    with tuned(**tuning):
+        backend = open_backend(compute_context(matrix.context, device), compute_dtype)
+    return Shard(matrix, weights, normalize, backend)
 
 
 def is_dask(value: Any) -> bool:
@@ -188,18 +188,30 @@ def check_centers(value: Any, name: str, data: Input) -> Matrix:
     return matrix
 
 
-def load_centers(matrix: Matrix, name: str, rows: Rows) -> Array:
-    """Centers in the working precision on the rows' backend, which must not be written to."""
-    backend = rows.backend
-    shard = Shard(matrix, None, rows.normalize, backend)
-    centers = shard.dense()
-    lengths: HostArray = backend.empty(len(centers))
-    backend.paired(backend.dense(centers), backend.zeros((1, rows.d)), None, lengths)
-    lengths = backend.download(lengths)
+def precision_to_compare(centers: Matrix, data: Input) -> np.dtype[Any]:
+    """float64 where rounding the centers to X's precision could change which is nearest."""
+    if precision_for(centers.element) <= data.compute_dtype:
+        return data.compute_dtype
+    values = centers.read(slice(0, centers.shape[0]))
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32)
+    # Centers that do not fit at all are refused later.
+    is_wider = np.isfinite(rounded).all() and (rounded.astype(np.float64) != values).any()
+    return np.dtype(np.float64) if is_wider else data.compute_dtype
+
+
+def load_centers(matrix: Matrix, name: str, normalize: bool, backend: Backend) -> Array:
+    """A checked copy in the working precision, on the backend."""
+    shard = Shard(matrix, None, normalize, backend)
+    centers, origin = shard.dense(), backend.zeros((1, shard.d))
+    lengths = backend.download(
+        distances_to_first(Shard.of(backend.dense(centers), backend), origin)
+    )
     if not np.isfinite(lengths).all():
-        shard.refuse_if_not_finite(name)
+        if (row := shard.first_not_finite()) is not None:
+            raise ValueError(f"{name} has NaN or infinity in row {row}")
         if not np.isfinite(backend.download(centers)).all():
             raise ValueError(f"{name} does not fit {backend.compute_dtype}: rescale it and X")
-    if rows.normalize and not lengths.all():
+    if normalize and not lengths.all():
         raise ValueError(f"metric='cosine' cannot use the zero row {lengths.argmin()} of {name}")
     return centers

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from .backends.interface import HostArray, spans
+from .backends.records import HostArray, spans
 from .files import VECS_ELEMENTS, blaming, extension, map_array
 from .signals import stops_deferred
 

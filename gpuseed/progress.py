@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .backends.threads import no_fork
+
 DELAY_SECONDS = 2.0
 
 
@@ -48,7 +50,8 @@ class Progress:
 
     def close(self) -> None:
         if self._bar is not None:
-            self._bar.close()
+            with no_fork:
+                self._bar.close()
             self._bar = None
 
     def _can_show(self) -> bool:
@@ -58,8 +61,7 @@ class Progress:
         return self._forced or (hasattr(stream, "isatty") and stream.isatty())
 
     def _draw(self) -> None:
-        label, total, unit = self._stage
-        if not self._wanted or not label:
+        if not self._wanted or not self._stage[0]:
             return
         if self._bar is None:
             if not self._forced and time.monotonic() - self._started < DELAY_SECONDS:
@@ -67,8 +69,14 @@ class Progress:
             if not self._can_show():
                 self._wanted = False
                 return
+        with no_fork:  # All bars share a lock.
+            self._update_bar()
+
+    def _update_bar(self) -> None:
+        if self._bar is None:
             from tqdm import tqdm
 
+            label, total, unit = self._stage
             self._bar = tqdm(desc=label, total=total, unit=unit, initial=self._done, miniters=0)
         note = f"{self._scanned:,} rows read" if self._scanned else ""
         self._bar.set_postfix_str(note, refresh=False)

@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from . import arguments
-from .algorithms import seed as seeders
+from .algorithms.seeding import seed as seeders
 from .call import Call
-from .data.source import Rows
+from .data.rows import Rows
 from .inputs import check_centers
 
 if TYPE_CHECKING:

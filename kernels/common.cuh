@@ -7,7 +7,7 @@ typedef long long i64;
 typedef unsigned long long u64;
 
 constexpr int WARP = 32;
-constexpr unsigned ALL_LANES = 0xffffffffu;
+[[maybe_unused]] constexpr unsigned ALL_LANES = 0xffffffffu;
 [[maybe_unused]] constexpr real SMALLEST_NORMAL =
     real(sizeof(real) == 4 ? 1.1754943508222875e-38 : 2.2250738585072014e-308);
 
@@ -58,68 +58,13 @@ __device__ inline T inclusive_scan(T value) {
     return value;
 }
 
-// Floats that are not negative order as their bits do, and a minimum is the same in any order.
-__device__ inline void atomic_minimum(float* target, float value) {
-    atomicMin(reinterpret_cast<unsigned*>(target), __float_as_uint(value));
-}
-
-__device__ inline void atomic_minimum(double* target, double value) {
-    atomicMin(reinterpret_cast<u64*>(target), u64(__double_as_longlong(value)));
-}
-
+// Floats that are not negative order as their bits do, and a maximum is the same in any order.
 __device__ inline void atomic_maximum(float* target, float value) {
     atomicMax(reinterpret_cast<unsigned*>(target), __float_as_uint(value));
 }
 
 __device__ inline void atomic_maximum(double* target, double value) {
     atomicMax(reinterpret_cast<u64*>(target), u64(__double_as_longlong(value)));
-}
-
-__device__ inline bool differs(const real* row, const real* center, int d) {
-    for (int column = 0; column < d; column++)
-        if (row[column] != center[column]) return true;
-    return false;
-}
-
-// The rows that a kernel works on: all of them, or a list whose length only the device knows.
-// A list is stored as its length followed by its rows, in any order.
-struct Selection {
-    const int* list;
-    int count;
-
-    __device__ Selection(const int* stored, int all)
-        : list(stored ? stored + 1 : nullptr), count(stored ? stored[0] : all) {}
-
-    // Positions past the end repeat the last row, so that loads need no guard.
-    __device__ int row(int position) const {
-        position = min(position, count - 1);
-        return list ? list[position] : position;
-    }
-};
-
-// One block's share of a tile kernel's work: `side` selected rows, against every `splits`-th tile
-// of centers. The fewer rows are selected, the more blocks split their centers.
-struct Share : Selection {
-    int first_position, split, splits;
-
-    __device__ Share(Selection rows, int side, unsigned block, unsigned blocks, int most_splits)
-        : Selection(rows) {
-        unsigned row_tiles = max(count - 1, 0) / side + 1;
-        first_position = block % row_tiles * side;
-        split = block / row_tiles;
-        splits = count ? min(int(blocks / row_tiles), most_splits) : 0;
-    }
-
-    __device__ bool idle() const { return split >= splits; }
-};
-
-// The whole warp must call.
-__device__ inline void append_if(bool wanted, int row, int* stored) {
-    unsigned lanes = __ballot_sync(ALL_LANES, wanted);
-    int start = 0;
-    if (lanes && lane_number() == 0) start = atomicAdd(stored, __popc(lanes));
-    start = __shfl_sync(ALL_LANES, start, 0);
-    if (wanted) stored[1 + start + __popc(lanes & ((1u << lane_number()) - 1))] = row;
 }
 
 #endif

@@ -1,17 +1,35 @@
 // Operations of one thread per output value, together so that they compile once.
 #include "common.cuh"
 
-extern "C" __global__ void fill(real* out, i64 count, double value) {
-    if (thread_number() < count) out[thread_number()] = real(value);
+extern "C" __global__ void widen_integers(const int* values, i64 count, i64* out) {
+    if (thread_number() < count) out[thread_number()] = values[thread_number()];
 }
 
-// out[i] = source[indices[i]], for rows of `words` 32-bit words.
-extern "C" __global__ void take(const void* source, const i64* indices, i64 count, int words,
-                                void* out) {
+extern "C" __global__ void narrow_floats(const double* values, i64 count, float* out) {
+    if (thread_number() < count) out[thread_number()] = float(values[thread_number()]);
+}
+
+template <class Word>
+__device__ inline void copy_word(const void* source, i64 from, void* target, i64 to) {
+    static_cast<Word*>(target)[to] = static_cast<const Word*>(source)[from];
+}
+
+// target[i] = source[indices[i]], or with `scatter` target[indices[i]] = source[i], for rows of
+// `words` words. One of the two lists of indices is given.
+extern "C" __global__ void copy_rows(const void* source, const int* indices32, const i64* indices64,
+                                     i64 count, int words, int word_bytes, int scatter,
+                                     void* target) {
     i64 word = thread_number(), i = word / words;
     if (i >= count) return;
-    static_cast<unsigned*>(out)[word] =
-        static_cast<const unsigned*>(source)[indices[i] * words + (word - i * words)];
+    i64 listed = word + ((indices32 ? indices32[i] : indices64[i]) - i) * words;
+    i64 from = scatter ? word : listed, to = scatter ? listed : word;
+    switch (word_bytes) {
+        case 16: return copy_word<Vector<u64, 2>>(source, from, target, to);
+        case 8: return copy_word<u64>(source, from, target, to);
+        case 4: return copy_word<unsigned>(source, from, target, to);
+        case 2: return copy_word<unsigned short>(source, from, target, to);
+        default: return copy_word<unsigned char>(source, from, target, to);
+    }
 }
 
 __device__ inline float next_above(double value, float) {
@@ -26,11 +44,6 @@ __device__ inline double next_above(double value, double) {
 extern "C" __global__ void radii(const real* bounds, const double* tests, i64 count, real* out) {
     i64 i = thread_number();
     if (i < count) out[i] = max(next_above(tests[i] * bounds[i], real()), SMALLEST_NORMAL);
-}
-
-extern "C" __global__ void at_least(const real* values, const real* limits, i64 count, bool* out) {
-    i64 i = thread_number();
-    if (i < count) out[i] = values[i] >= limits[i];
 }
 
 extern "C" __global__ void reciprocals(const real* values, i64 count, double* out) {

@@ -9,8 +9,8 @@ constexpr int THREADS = 1024;
 // `out` gets the number of picks, the number of candidates that they used up, the potential that
 // is left, and then each pick's row in the sample.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    pick_greedily(const i64* members, const real* radii, int pool, const i64* offsets,
-                  const i64* columns, const real* pair_distances, const double* weights,
+    pick_greedily(const i64* members, const real* radii, int pool, const int* starts,
+                  const int* rows, const real* pair_distances, const double* weights,
                   real* distances, int trials, int own_term, int most, double potential,
                   double stop_at, double* out) {
     __shared__ double gains[WARP], scores[WARP];
@@ -24,9 +24,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
             double gain = 0, own = 0;
             bool live = candidate < pool && distances[members[candidate]] >= radii[candidate];
             if (live) {
-                i64 member = members[candidate], end = offsets[candidate + 1];
-                for (i64 pair = offsets[candidate] + lane; pair < end; pair += WARP) {
-                    i64 row = columns[pair];
+                i64 member = members[candidate], end = starts[candidate + 1];
+                for (i64 pair = i64(starts[candidate]) + lane; pair < end; pair += WARP) {
+                    i64 row = rows[pair];
                     double saved = max(double(distances[row]) - pair_distances[pair], 0.0);
                     (row == member ? own : gain) += (weights ? weights[row] : 1.0) * saved;
                 }
@@ -55,8 +55,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         }
         if (missing > 0) break;
 
-        for (i64 pair = offsets[best] + threadIdx.x; pair < offsets[best + 1]; pair += THREADS)
-            distances[columns[pair]] = min(distances[columns[pair]], pair_distances[pair]);
+        for (i64 pair = i64(starts[best]) + threadIdx.x; pair < starts[best + 1]; pair += THREADS)
+            distances[rows[pair]] = min(distances[rows[pair]], pair_distances[pair]);
         if (threadIdx.x == 0) out[3 + picks] = double(members[best]);
         potential -= best_gain;
         used = next;

@@ -16,21 +16,21 @@ __device__ inline real distance_to(StoredRow<ALIGNED> row, bool unit, const real
         }
     });
     // Only equal rows are at distance 0, so that underflow is never taken for a duplicate.
-    if (sum == 0 && largest > 0) sum = SMALLEST_NORMAL;
+    if (sum < SMALLEST_NORMAL && largest > 0) sum = SMALLEST_NORMAL;
     sum = group_sum(sum, row.lanes);
     return scale == 0 ? 0 : sum;  // A zero row has no direction and must never be drawn.
 }
 
 extern "C" __global__ void paired_distances(const void* X, i64 row_stride, i64 column_stride, int d,
                                             int lanes, int aligned, int unit, const i64* indices,
-                                            i64 count, const real* centers, const i64* labels,
+                                            i64 count, const real* centers, const int* labels,
                                             real* out) {
     i64 mine = thread_number() >> (__ffs(lanes) - 1);
     i64 i = min(mine, count - 1);  // Spare groups stay for the shuffles.
     const element* start = static_cast<const element*>(X) + (indices ? indices[i] : i) * row_stride;
-    const real* center = centers + (labels ? labels[i] * d : 0);
-    real distance = aligned
-                        ? distance_to(StoredRow<true>{start, 1, d, lanes}, unit, center)
-                        : distance_to(StoredRow<false>{start, column_stride, d, lanes}, unit, center);
+    const real* center = centers + (labels ? i64(labels[i]) * d : 0);
+    real distance =
+        aligned ? distance_to(StoredRow<true>{start, 1, d, lanes}, unit, center)
+                : distance_to(StoredRow<false>{start, column_stride, d, lanes}, unit, center);
     if (mine < count && (threadIdx.x & (lanes - 1)) == 0) out[i] = distance;
 }

@@ -3,6 +3,8 @@
 // A group of `lanes` lanes shares a row and takes its 16-byte chunks in turn. Where the layout
 // allows (ALIGNED) a chunk is one load; otherwise the same lane reads the same elements one by
 // one, so sums round alike in every layout.
+#ifndef GPUSEED_STORED_ROWS_CUH
+#define GPUSEED_STORED_ROWS_CUH
 #include "common.cuh"
 #include "ptx.cuh"
 
@@ -29,7 +31,7 @@ typedef u64 uint64;
 typedef ELEMENT element;
 
 constexpr int CHUNK = 16 / sizeof(element);
-constexpr int LOADS_IN_FLIGHT = 4;
+[[maybe_unused]] constexpr int LOADS_IN_FLIGHT = 4;
 
 // Never fused into a later subtraction: a unit row must be at distance 0 from its own copy.
 __device__ inline float rounded_product(float a, float b) { return __fmul_rn(a, b); }
@@ -90,3 +92,5 @@ struct StoredRow {
         return in_range ? 1 / sqrt(squares) : real(__uint_as_float(0x7fc00000u));
     }
 };
+
+#endif

@@ -1,10 +1,11 @@
 // Squared distances by direct differences, a square tile at a time.
 //
-// A block of 16 x 16 threads owns SIDE rows and walks over its share of the tiles of SIDE centers.
-// Both pass through shared memory in slabs of DEPTH columns, and the next slab is fetched into
-// registers meanwhile. Each thread keeps MICRO x MICRO sums in registers, in runs of four
-// neighbours, and adds columns in order: settle.cu repeats that order to get the same bits.
-#include "common.cuh"
+// A block of 16 x 16 threads owns SIDE rows of a task and walks over its share of the tiles of SIDE
+// centers. Both pass through shared memory in slabs of DEPTH columns, and the next slab is fetched
+// into registers meanwhile. Each thread keeps MICRO x MICRO sums in registers, in runs of four
+// neighbours, and adds columns in order: operands.cuh repeats that order to get the same bits.
+#include "operands.cuh"
+#include "tasks.cuh"
 
 constexpr int THREADS = 256;
 constexpr int ACROSS = 16;
@@ -17,12 +18,27 @@ constexpr int RESIDENT_BLOCKS = MICRO * sizeof(real) > 16 ? 1 : 2;  // More woul
 __device__ inline int spread(int thread, int i) {
     return i / RUN * ACROSS * RUN + thread * RUN + i % RUN;
 }
-__device__ inline int my_position(Share share, int i) {
-    return share.first_position + spread(threadIdx.x / ACROSS, i);
+__device__ inline int my_line(int i) { return spread(threadIdx.x / ACROSS, i); }
+__device__ inline int my_place(int first_place, int j) {
+    return first_place + spread(threadIdx.x % ACROSS, j);
 }
-__device__ inline int my_column(int first_column, int j) {
-    return first_column + spread(threadIdx.x % ACROSS, j);
-}
+
+// A block's rows, in shared memory.
+struct RowTile {
+    int numbers[SIDE];
+    real scales[SIDE];
+
+    // The whole block must call.
+    __device__ void open(const Operands& operands, const Tasks& tasks, const Share& share) {
+        tasks.count_pairs(share);
+        if (threadIdx.x < SIDE) {
+            int row = tasks.row(share, threadIdx.x);
+            numbers[threadIdx.x] = row;
+            scales[threadIdx.x] = operands.scale(row);
+        }
+        __syncthreads();
+    }
+};
 
 typedef real Slab[DEPTH][SIDE + RUN];  // The padding spreads a column over the banks.
 
@@ -36,8 +52,9 @@ __device__ inline void read_runs(real (&out)[MICRO], const real* line, int threa
 }
 
 // The whole block must call. Sums past the last row or center repeat the last one's.
-__device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const real* rows, Share share,
-                                    const real* centers, int first_column, int k, int d) {
+__device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const Operands& operands,
+                                    const Tasks& tasks, const Share& share, const RowTile& rows,
+                                    int first_place) {
     __shared__ __align__(16) Slab row_slab;
     __shared__ __align__(16) Slab center_slab;
 #pragma unroll
@@ -46,18 +63,22 @@ __device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const real* rows
         for (int j = 0; j < MICRO; j++) sums[i][j] = 0;
 
     // A thread moves one column of every 16th line.
-    int depth = threadIdx.x % DEPTH, first_line = threadIdx.x / DEPTH;
-    int row_numbers[MICRO];
-    real next_rows[MICRO], next_centers[MICRO];
+    int d = operands.d, depth = threadIdx.x % DEPTH, first_line = threadIdx.x / DEPTH;
+    int center_numbers[MICRO];
+    element next_rows[MICRO];
+    real next_centers[MICRO];
 #pragma unroll
     for (int i = 0; i < MICRO; i++)
-        row_numbers[i] = share.row(share.first_position + first_line + i * ACROSS);
+        center_numbers[i] =
+            tasks.center(share, min(first_place + first_line + i * ACROSS, share.centers - 1));
     auto fetch = [&](int column) {
+        const element* stored = operands.X + column * operands.column_stride;
 #pragma unroll
         for (int i = 0; i < MICRO; i++) {
-            unsigned center = min(first_column + first_line + i * ACROSS, k - 1);
-            next_rows[i] = column < d ? rows[element_at(row_numbers[i], column, d)] : 0;
-            next_centers[i] = column < d ? centers[element_at(center, column, d)] : 0;
+            i64 row = rows.numbers[first_line + i * ACROSS];
+            u64 at = element_at(center_numbers[i], column, d);
+            next_rows[i] = column < d ? stored[row * operands.row_stride] : element{};
+            next_centers[i] = column < d ? operands.centers[at] : 0;
         }
     };
 
@@ -66,8 +87,9 @@ __device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const real* rows
         __syncthreads();
 #pragma unroll
         for (int i = 0; i < MICRO; i++) {
-            row_slab[depth][first_line + i * ACROSS] = next_rows[i];
-            center_slab[depth][first_line + i * ACROSS] = next_centers[i];
+            int line = first_line + i * ACROSS;
+            row_slab[depth][line] = rounded_product(real(next_rows[i]), rows.scales[line]);
+            center_slab[depth][line] = next_centers[i];
         }
         __syncthreads();
         fetch(start + DEPTH + depth);

@@ -1,6 +1,7 @@
 """Every public function behind one signature, for tests that hold for all of them."""
 
 import functools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -26,7 +27,9 @@ SEEDERS = {
     "greedy": _seeder(gpuseed.kmeanspp),
 }
 WITH_ALL_OPTIONS = ["afkmc2", "exact", "greedy"]
-WEIGHTED = [*SEEDERS, "kmeans"]
+FITS = {"kmeans": {}, "lloyd": {"algorithm": "lloyd"}}
+WITH_METRIC = [*WITH_ALL_OPTIONS, *FITS, "assign", "squared_distances"]
+WEIGHTED = [*SEEDERS, *FITS]
 FUNCTIONS = [*WEIGHTED, "assign", "squared_distances"]
 
 
@@ -40,8 +43,10 @@ def call(name, X, centers, weights=None, **options):
         return gpuseed.assign(X, centers, **options)
     if name == "squared_distances":
         return (gpuseed.squared_distances(X, centers, **options),)
-    if name == "kmeans":
-        options = {"random_state": 0, "max_iter": 3, "sample_weight": weights, **options}
+    if name in FITS:
+        options = (
+            {"random_state": 0, "max_iter": 3, "sample_weight": weights} | FITS[name] | options
+        )
         return gpuseed.kmeans(X, len(centers), **options)[:2]
     return SEEDERS[name](X, len(centers), weights, **options)
 
@@ -91,6 +96,17 @@ def same_partition(labels, truth):
 def direct_distances(X, centers):
     X, centers = np.asarray(X, np.float64), np.asarray(centers, np.float64)
     return np.square(X[:, None] - centers).sum(axis=2)
+
+
+def peak_bytes(work):
+    """Of host memory, in a second run: the first may import and compile."""
+    work()
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 @functools.cache

@@ -1,6 +1,9 @@
+import contextlib
+
 import pytest
 
 from gpuseed.backends.cuda import allocator
+from gpuseed.tuning import tuned
 from tests import emulator
 from tests.devices import CPU, CUDA, HAS_GPU, prepare_cuda
 from tests.tuning import tensor_path
@@ -16,6 +19,13 @@ def pytest_report_header():
 def on(request):
     """Runs a test on both backends."""
     return request.param
+
+
+@pytest.fixture
+def tune():
+    """`tune(field=value)` changes the tuning record for the rest of the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **changes: stack.enter_context(tuned(**changes))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Gloo ranks on loopback, which run whatever function the tests send them."""
 
+import faulthandler
 import multiprocessing
 import os
 import sys
@@ -19,10 +20,12 @@ def _serve(rank, size, store, connection):
     distributed.init_process_group("gloo", store.as_uri(), rank=rank, world_size=size)
     while True:
         function, arguments = connection.recv()
+        faulthandler.dump_traceback_later(HANG_SECONDS - 5)  # Shows where a rank hangs.
         try:
             connection.send(function(distributed.group.WORLD, *arguments))
         except (Exception, KeyboardInterrupt) as error:
             connection.send(error)
+        faulthandler.cancel_dump_traceback_later()
 
 
 class Ranks:

@@ -47,7 +47,7 @@ class Seeding:
         self.bounds, self.generation = self.d2, self.generation + 1
 
     def max_rejections(self):
-        (n, d), missing = self.X.shape, self.k - len(self.indices)
+        n, d, missing = np.count_nonzero(self.w), self.X.shape[1], self.k - len(self.indices)
         least = 32 if len(self.indices) >= max(128, n // 4) else 256
         return self.fixed_rejections or max(least, min(n // missing, 2**23 // (d + 8)))
 
@@ -120,39 +120,48 @@ def rejection(s):
 def greedy_sample(s, phase, size):
     stream = s.stream(SAMPLE, phase << 40)
     sample = [y for y, accepted in itertools.islice(stream, size) if accepted]
-    if len(sample) * max(8 * size, len(s.X) // 4) < size * size:
+    if len(sample) * max(8 * size, np.count_nonzero(s.w) // 4) < size * size:
         s.rebuild()
         return greedy_sample(s, phase, size)
     sample += itertools.islice((y for y, accepted in stream if accepted), size - len(sample))
     return np.array(sample)
 
 
-def greedy(s, trials=None, least_sample_centers=128):
+def nearby_cells(s, sample, cells):
+    """Each row's cell, and for each cell whether each other one is among its nearest."""
+    centers = s.X[s.indices]
+    ranks = distances(centers, centers).argsort(axis=1, kind="stable").argsort(axis=1)
+    return distances(s.X[sample], centers).argmin(axis=1), ranks < cells
+
+
+def greedy(s, trials=None, least_sample_centers=128, cells=64):
     s.rebuild()
     for phase in itertools.count(1):
-        if len(s.indices) == s.k:
+        if (done := len(s.indices)) == s.k:
             return s.indices
-        end = min(s.k, max(2 * len(s.indices), 16))
-        size = 32 * max(end, least_sample_centers)
-        whole = size >= len(s.X)
+        size = 32 * max(min(s.k, max(2 * done, 16)), least_sample_centers)
+        whole, local = size >= np.count_nonzero(s.w), done >= 2 * cells
+        end = min(s.k, 2 * max(done, cells if whole else 8))
         sample = np.arange(len(s.X)) if whole else greedy_sample(s, phase, size)
-        stale = s.d2[sample]
+        stale = d2 = s.d2[sample]
         weights = s.w if whole else 1 / stale
-        count = trials or (2 + int(math.log(s.k))) * (1 if whole else 2)
+        labels, is_near = nearby_cells(s, sample, cells if local else done)
+        count = trials or (2 + int(math.log(s.k))) * (1 if whole and not local else 2)
         draws = (s.uniforms(TRIALS, (phase << 40) + i, generation=0) for i in itertools.count())
-        while len(s.indices) < (s.k if whole else end):
-            if weights @ s.d2[sample] <= weights @ stale / 2:
-                break
-            gains = {}
+        while len(s.indices) < end and weights @ d2 > weights @ stale / 2:
+            gains, lowered = {}, {}
             for _ in range(count):
                 for pick, u in draws:
                     i = invert(weights * stale, pick)
-                    if s.d2[sample[i]] > u * stale[i]:
+                    if d2[i] > u * stale[i]:
                         break
-                distances = ((s.X[sample] - s.X[sample[i]]) ** 2).sum(axis=1)
-                saved = weights * np.maximum(s.d2[sample] - distances, 0)
+                to_it = ((s.X[sample] - s.X[sample[i]]) ** 2).sum(axis=1)
+                lowered[i] = np.where(is_near[labels[i], labels], np.minimum(d2, to_it), d2)
+                saved = weights * (d2 - lowered[i])
                 gains[i] = saved.sum() - (0 if whole else saved[i])
-            s.add(int(sample[max(gains, key=gains.get)]))
+            best = max(gains, key=gains.get)
+            s.add(int(sample[best]))
+            d2 = lowered[best]
 
 
 def distances(X, centers):

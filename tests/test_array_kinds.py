@@ -3,7 +3,6 @@
 import pickle
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +10,19 @@ import pytest
 
 import gpuseed
 from tests.calls import (
+    FITS,
     FUNCTIONS,
     SEEDERS,
     WEIGHTED,
     WITH_ALL_OPTIONS,
+    WITH_METRIC,
     assert_same,
     blobs,
     call,
     for_each,
     host,
     on_gpu,
+    peak_bytes,
     same_partition,
     whole_numbers,
 )
@@ -186,12 +188,12 @@ def test_centers_of_another_kind_or_device(on):
         assert_same(found, expected)
 
 
-@for_each([*WITH_ALL_OPTIONS, "kmeans", "assign", "squared_distances"])
+@for_each(WITH_METRIC)
 def test_cosine_is_euclidean_on_unit_rows(name, on):
     unit = X / np.linalg.norm(X, axis=1, keepdims=True)
     scaled = X * np.float32(2.0) ** np.arange(-35, 35)[:, None].astype(np.float32)
     results = call(name, on.put(scaled), 8 * CENTERS, metric="cosine")
-    if name == "kmeans":  # Its centers are rescaled too, so the runs differ.
+    if name in FITS:  # Its centers are rescaled too, so the runs differ.
         centers, labels = map(host, results)
         np.testing.assert_allclose(np.linalg.norm(centers, axis=1), 1, rtol=1e-6)
         np.testing.assert_array_equal(labels, (unit @ centers.T).argmax(axis=1))
@@ -246,19 +248,15 @@ def test_X_is_not_copied(name, kind):
         )
     options = {"metric": "cosine"} if kind == "cosine" and name != "uniform-kmc2" else {}
     with threadpoolctl.threadpool_limits(1):  # Each thread has its own scratch memory.
-        tracemalloc.start()
-        try:
-            call(name, rows, rows[:3], **options)
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        peak = peak_bytes(lambda: call(name, rows, rows[:3], **options))
     assert peak < 40_000 * 256 * 4 * 0.6
 
 
 def test_optional_libraries_are_not_imported():
     script = (
-        "import sys, gpuseed; gpuseed.kmeans([[0], [1], [5]], 2); gpuseed.assign([[0]], [[1]]);"
-        "print(*{'torch', 'cupy', 'dask', 'scipy', 'pandas', 'sklearn', 'tqdm'} & set(sys.modules))"
+        "import sys; sys.modules['scipy'] = None;"  # Numba imports it if it can.
+        "import gpuseed; gpuseed.kmeans([[0], [1], [5]], 2); gpuseed.assign([[0]], [[1]]);"
+        "print(*{'torch', 'cupy', 'dask', 'pandas', 'sklearn', 'tqdm'} & set(sys.modules))"
     )
     root = Path(__file__).parents[1]
     assert not subprocess.check_output([sys.executable, "-c", script], cwd=root).split()

@@ -4,15 +4,24 @@ import numpy as np
 import pytest
 
 import gpuseed
-from tests.calls import FUNCTIONS, SEEDERS, WEIGHTED, WITH_ALL_OPTIONS, call, for_each, host
+from tests.calls import (
+    FITS,
+    FUNCTIONS,
+    SEEDERS,
+    WEIGHTED,
+    WITH_METRIC,
+    call,
+    for_each,
+    host,
+)
 
 X = np.arange(30, dtype=np.float32).reshape(10, 3)
 REFUSED = (ValueError, TypeError)
 
 
 def with_k(name, rows, k, weights=None):
-    if name == "kmeans":
-        return gpuseed.kmeans(rows, k, sample_weight=weights)
+    if name in FITS:
+        return gpuseed.kmeans(rows, k, sample_weight=weights, **FITS[name])
     return SEEDERS[name](rows, k, weights)
 
 
@@ -23,7 +32,7 @@ def test_bad_k(name, k, on):
         with_k(name, on.put(X), k)
 
 
-@for_each(WEIGHTED)
+@for_each(SEEDERS)
 def test_k_above_the_rows_of_positive_weight(name, on):
     with pytest.raises(ValueError, match="k=4 is more than the 3 rows of positive weight"):
         with_k(name, on.put(X), 4, on.put(np.arange(10) < 3))
@@ -53,6 +62,12 @@ def test_k_may_be_any_integer(name, k):
         (gpuseed.kmeans, "tol", "small"),
         (gpuseed.kmeans, "init", "best"),
         (gpuseed.kmeans, "init", None),
+        (gpuseed.kmeans, "algorithm", "hartigan"),
+        (gpuseed.kmeans, "algorithm", None),
+        (gpuseed.kmeans, "compute_labels", "no"),
+        (gpuseed.kmeans, "compute_labels", None),
+        (gpuseed.kmeans, "callback", "print"),
+        (gpuseed.kmeans, "callback", False),
         *(
             (function, argument, value)
             for function in (gpuseed.afkmc2, gpuseed.kmeanspp, gpuseed.kmeans)
@@ -135,7 +150,7 @@ def test_X_that_is_no_matrix_of_numbers(name, rows, message):
     assert "X" in str(caught.value)
 
 
-@for_each([*WITH_ALL_OPTIONS, "kmeans", "assign", "squared_distances"])
+@for_each(WITH_METRIC)
 @pytest.mark.parametrize(
     ("centers", "metric", "message"),
     [
@@ -147,7 +162,7 @@ def test_X_that_is_no_matrix_of_numbers(name, rows, message):
     ],
 )
 def test_bad_centers(name, centers, metric, message, on):
-    argument = "initial_centers" if name in SEEDERS else "init" if name == "kmeans" else "centers"
+    argument = "initial_centers" if name in SEEDERS else "init" if name in FITS else "centers"
     options = {} if argument == "centers" else {argument: on.put(centers)}
     with pytest.raises(ValueError, match=message) as caught:
         call(name, on.put(X), on.put(centers), metric=metric, **options)

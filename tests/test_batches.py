@@ -7,7 +7,6 @@ import pytest
 
 import gpuseed
 from gpuseed.data import batches
-from gpuseed.data.shard import Shard
 from gpuseed.inputs import describe
 from gpuseed.progress import Progress
 from tests.calls import FUNCTIONS, WEIGHTED, assert_same, call, for_each, whole_numbers
@@ -33,10 +32,9 @@ def joins_on_gpu(monkeypatch):
 
 
 @pytest.fixture(params=["copied", "in slabs"])
-def total_size(request, monkeypatch):
+def total_size(request, tune):
     if request.param == "in slabs":
-        monkeypatch.setattr(batches, "MAX_COPIED_BYTES", 0)
-        monkeypatch.setattr(batches, "MAX_JOINED_ON_GPU_BYTES", 1500)
+        tune(max_joined_bytes=0, joined_slab_bytes=1500)
 
 
 def tensor(rows):
@@ -67,7 +65,7 @@ def test_batches_give_the_answer_of_one_array(name, on, total_size):
 @pytest.mark.parametrize("kind", KINDS)
 def test_batches_of_any_kind_are_one_shard(kind, total_size):
     parts = [KINDS[kind](part) for part in np.split(X, CUTS)]
-    assert isinstance(open_rows(parts), Shard)
+    assert len(open_rows(parts).shards) == 1
     for name in "exact", "assign":
         assert_same(call(name, parts, X[:7]), call(name, X, X[:7]))
 
@@ -79,8 +77,8 @@ def test_every_read_of_joined_matrices():
             np.testing.assert_array_equal(joined.read(which), X[which], strict=True)
 
 
-def test_only_runs_of_small_batches_of_one_type_are_joined(monkeypatch):
-    monkeypatch.setattr(batches, "MAX_BATCH_VALUES", 60)
+def test_only_runs_of_small_batches_of_one_type_are_joined(tune):
+    tune(max_batch_values=60)
     large, doubles = X[40:100], X[100:].astype("f8")
     shards = batches.as_shards([*np.split(X[:40], 20), large, *np.split(doubles, 20)], "X")
     assert [shard.shape[0] for shard in shards] == [40, 60, 100]
@@ -95,17 +93,16 @@ def test_the_checks_are_not_repeated_for_each_batch(kind, monkeypatch):
     assert len(checked) == 2
 
 
-def test_a_pass_joins_gpu_batches_once_a_slab(joins_on_gpu, monkeypatch):
-    monkeypatch.setattr(batches, "MAX_COPIED_BYTES", 0)
-    monkeypatch.setattr(batches, "MAX_JOINED_ON_GPU_BYTES", X.nbytes // 2 + 1)
+def test_a_pass_joins_gpu_batches_once_a_slab(joins_on_gpu, tune):
+    tune(max_joined_bytes=0, joined_slab_bytes=X.nbytes // 2 + 1)
     (joined,) = batches.as_shards([to_gpu(part) for part in np.split(X, 100)], "X")
     joins_on_gpu.clear()
     np.testing.assert_array_equal(joined.read(slice(0, 200)), X)
     assert joins_on_gpu == [50, 50]
 
 
-def test_batches_that_are_large_in_total_are_not_copied(monkeypatch):
-    monkeypatch.setattr(batches, "MAX_COPIED_BYTES", 5 << 20)
+def test_batches_that_are_large_in_total_are_not_copied(tune):
+    tune(max_joined_bytes=5 << 20)
     floats = [np.zeros((256, 1024), "f4")] * 16
     small = [np.zeros((64, 1024), dtype) for dtype in ("f4", "i4", "u4") for _ in range(16)]
     tracemalloc.start()
@@ -115,7 +112,7 @@ def test_batches_that_are_large_in_total_are_not_copied(monkeypatch):
     finally:
         tracemalloc.stop()
     assert [shard.in_memory for shard in shards] == [True, False, False, False]
-    assert peak < batches.MAX_COPIED_BYTES
+    assert peak < 5 << 20
 
 
 @for_each(WEIGHTED)

@@ -86,11 +86,24 @@ def test_seeds_and_labels_are_the_librarys(run, option, seeder):
     np.testing.assert_array_equal(np.load("l.npy"), gpuseed.assign(X, centers)[0], strict=True)
 
 
-@pytest.mark.parametrize(("method", "init"), [("greedy", "k-means++"), ("afkmc2", "afkmc2")])
-def test_lloyd_is_the_librarys(run, on, method, init):
-    options = f"--method {method} --iterations 3 --device {on.name}"
-    status, lines = run(f"x.npy --labels l.npy {options}")
-    fit = gpuseed.kmeans(X, 5, init=init, max_iter=3, random_state=1, device=on.name)
+def uniform_kmc2():
+    return gpuseed.kmc2(X, 5, afkmc2=False, random_state=1)
+
+
+@pytest.mark.parametrize(
+    ("option", "arguments"),
+    [
+        ("", {}),
+        ("--algorithm local --method exact", {"init": "exact"}),
+        ("--algorithm lloyd", {"algorithm": "lloyd"}),
+        ("--algorithm lloyd --method afkmc2", {"algorithm": "lloyd", "init": "afkmc2"}),
+        ("--method greedy", {"init": "k-means++"}),
+        ("--method kmc2", {"algorithm": "local", "init": lambda *_, **__: uniform_kmc2()}),
+    ],
+)
+def test_kmeans_is_the_librarys(run, on, option, arguments):
+    status, lines = run(f"x.npy --labels l.npy {option} --iterations 3 --device {on.name}")
+    fit = gpuseed.kmeans(X, 5, max_iter=3, random_state=1, device=on.name, **arguments)
     assert status == 0 and f"on {on.name}" in lines[0]
     assert lines[1] == f"gpuseed: inertia {fit.inertia:.7g} after iteration 3"
     np.testing.assert_array_equal(np.load("c.npy"), fit.centers)
@@ -187,6 +200,7 @@ def test_nan_is_found_by_file_and_row(refused, method):
         ("x.npy -k 2.5", "-k: invalid integer value: '2.5'"),
         ("x.npy -k 301", "-k 301 is more than the 300 rows"),
         ("x.npy --iterations -1", "--iterations"),
+        ("x.npy --iterations 1 --algorithm best", "--algorithm"),
         ("x.npy --method kmc2 --metric cosine", "use --method afkmc2"),
         ("x.npy --seed -1", "--seed"),
         ("x.npy --device gpu", "cuda:N, not 'gpu'"),
@@ -416,10 +430,10 @@ def limited(name, value):
 
 
 @posix
-@pytest.mark.parametrize("setting", [None, "MAX_COPIED_BYTES", "MAX_BATCH_VALUES"])
-def test_more_files_than_may_be_open(run, monkeypatch, setting):
+@pytest.mark.parametrize("setting", [None, "max_joined_bytes", "max_batch_values"])
+def test_more_files_than_may_be_open(run, monkeypatch, tune, setting):
     if setting:  # As if the files were large in total, or each of them were.
-        monkeypatch.setattr(f"gpuseed.data.batches.{setting}", 0)
+        tune(**{setting: 0})
     monkeypatch.setattr(files, "MAX_MAPPED_FILES", 8)
     parts = [X[:0], *np.split(X, 100)]
     names = [f"{i}.npy" if i < 50 else f"{i}.fvecs" for i in range(len(parts))]

@@ -1,5 +1,10 @@
-"""Every kernel variant compiles for real GPUs, without warnings or register spills."""
+"""The kernels compile for real GPUs, without warnings or register spills.
 
+Both compilers build every kernel for sm_90, and every tile for each architecture. After a change to
+a kernel, set GPUSEED_TEST_EVERY_VARIANT=1 to build every element type and precision too.
+"""
+
+import itertools
 import os
 import re
 import subprocess
@@ -13,21 +18,40 @@ pytestmark = pytest.mark.compile
 
 NARROW = ["float32", "float16", "bfloat16", "uint8", "int8", "int16", "uint16"]
 WIDE = ["float64", "int32", "uint32", "int64", "uint64"]
+TYPICAL = {"float32": ["float32", "bfloat16", "uint8"], "float64": ["float64", "float32"]}
+ARCHITECTURES = [90, 75, 80, 89, 100, 120]
 FILES = sorted({file for file, _ in kernels.signatures().values()})
 
 
-def needs_tensor_cores(file):
-    return file.startswith("tensor_") or file == "pack.cu"
-
-
-def variants(file):
+def every_variant(file):
     """(precision, variant) pairs, the most used first."""
-    if "ELEMENT" in kernels.source(file):
-        # Centers and shards of any type may meet rows of either precision.
-        return [(real, f"ELEMENT={e}") for real in ("float32", "float64") for e in NARROW + WIDE]
-    if "MICRO" in kernels.source(file):
-        return [("float32", "MICRO=8"), ("float32", "MICRO=4"), ("float64", "MICRO=4")]
-    return [("float32", "")] + ([] if needs_tensor_cores(file) else [("float64", "")])
+    source, reals = kernels.source(file), ["float32", "float64"]
+    if "ELEMENT" not in source:
+        return [(real, "") for real in reals]
+    # Centers and shards of any type may meet rows of either precision.
+    pairs = [(real, f"ELEMENT={e}") for real in reals for e in NARROW + WIDE]
+    if "MICRO" not in source:
+        return pairs
+    sizes = {"float32": [8, 4], "float64": [4]}
+    return [(real, f"{element} MICRO={size}") for real, element in pairs for size in sizes[real]]
+
+
+def is_typical(file, real, variant):
+    """Registers follow an element's size more than its type, so one kernel tries all the types."""
+    if not variant or (file, real) == ("gather.cu", "float32"):
+        return True
+    return variant.split()[0].removeprefix("ELEMENT=") in TYPICAL[real]
+
+
+def variants(major, architecture, file):
+    is_tile, (first, *others) = file.startswith(("tile_", "tensor_")), every_variant(file)
+    if architecture < 80 and file.startswith("tensor_"):
+        return []
+    if os.environ.get("GPUSEED_TEST_EVERY_VARIANT"):
+        return [first, *others] if architecture == 90 else [first]
+    if architecture == 90:  # The two compilers take the others in turn.
+        return [first, *[other for other in others if is_typical(file, *other)][major % 2 :: 2]]
+    return [first] if is_tile or (major, architecture) in [(12, 75), (13, 120)] else []
 
 
 def build(major, architecture, file, real, variant):
@@ -39,18 +63,12 @@ def build(major, architecture, file, real, variant):
     return nvrtc.compile_cubin(major, kernels.source(file), options, architecture)
 
 
-@pytest.mark.parametrize("major", [12, 13])
 @pytest.mark.parametrize(
-    ("architecture", "file"),
-    [
-        (architecture, file)
-        for architecture in (90, 75, 80, 89, 100, 120)
-        for file in FILES
-        if architecture >= 80 or not needs_tensor_cores(file)
-    ],
+    ("major", "architecture", "file"),
+    [case for case in itertools.product([12, 13], ARCHITECTURES, FILES) if variants(*case)],
 )
 def test_compiles_without_spills(major, architecture, file):
-    for real, variant in variants(file)[: None if architecture == 90 else 1]:
+    for real, variant in variants(major, architecture, file):
         _, log = build(major, architecture, file, real, variant)
         assert "warning" not in log, log
         assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, f"{real} {variant}\n{log}"
@@ -60,7 +78,8 @@ def test_compiles_without_spills(major, architecture, file):
     ("file", "variant", "instructions"),
     [
         *(("paired_distances.cu", f"ELEMENT={e}", ["LDG.E.128"]) for e in NARROW[:5]),
-        ("tile_minimum.cu", "MICRO=8", ["LDS.128", "FFMA"]),
+        ("refine.cu", "ELEMENT=bfloat16", ["LDG.E.128"]),
+        ("tile_nearest.cu", "ELEMENT=float32 MICRO=8", ["LDS.128", "FFMA"]),
         ("tensor_nearest.cu", "", ["HMMA.16816.F32", "LDSM", "LDGSTS"]),
     ],
 )

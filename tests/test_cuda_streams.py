@@ -6,8 +6,8 @@ import pytest
 import gpuseed
 from gpuseed.backends import open_backend
 from gpuseed.backends.cuda.devices import find_context
-from gpuseed.backends.interface import spans
-from gpuseed.data import shard
+from gpuseed.backends.records import spans
+from gpuseed.tuning import tuned
 from tests.calls import FUNCTIONS, assert_same, call, for_each, on_gpu, whole_numbers
 from tests.devices import needs_emulator, to_gpu
 from tests.emulator import counters
@@ -34,9 +34,9 @@ def test_rows_whose_writing_is_still_queued(name, stream):
 
 
 @for_each(FUNCTIONS)
-def test_host_rows_in_many_slabs(name, stream, monkeypatch):
-    monkeypatch.setattr(shard, "SLAB_BYTES", 2000)
-    assert_same(call(name, X, X[:4], device="cuda"), call(name, X, X[:4]))
+def test_host_rows_in_many_slabs(name, stream):
+    with tuned(slab_bytes=2000):
+        assert_same(call(name, X, X[:4], device="cuda"), call(name, X, X[:4]))
 
 
 @pytest.mark.parametrize("pinned", [False, True])

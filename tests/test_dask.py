@@ -1,6 +1,7 @@
 """A Dask array is one array whose chunks stay where they are."""
 
 import os
+import pickle
 import signal
 import threading
 import time
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import gpuseed
-from tests.calls import FUNCTIONS, WEIGHTED, assert_same, call, for_each, host, whole_numbers
+from tests.calls import FITS, FUNCTIONS, WEIGHTED, assert_same, call, for_each, host, whole_numbers
 
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
 
@@ -34,20 +35,21 @@ def chunked(array, cuts=CUTS, put=np.asarray):
 
 @pytest.fixture
 def rounds(monkeypatch):
-    """The method and the replies of each round."""
+    """The request and the replies of each round."""
     seen, ask = [], dask_executor.DaskExecutor.ask
 
     def record(self, requests):
-        seen.append((next(iter(requests.values())).method, ask(self, requests)))
+        seen.append((next(iter(requests.values())), ask(self, requests)))
         return seen[-1][1]
 
     monkeypatch.setattr(dask_executor.DaskExecutor, "ask", record)
     return seen
 
 
-def test_cluster_sums_come_back_added_up(rounds):
-    assert_same(call("kmeans", chunked(X, 20), X[:7]), call("kmeans", X, X[:7]))
-    sums = [replies for method, replies in rounds if method == "relabel" and replies[0] is not None]
+@for_each(FITS)
+def test_cluster_sums_come_back_added_up(name, rounds):
+    assert_same(call(name, chunked(X, 20), X[:7]), call(name, X, X[:7]))
+    sums = [replies for request, replies in rounds if "relabel" in request.step.__name__]
     assert {len(replies) for replies in sums} == {1}
 
 
@@ -179,7 +181,7 @@ def test_bad_input():
 @for_each(["afkmc2", "exact"])
 def test_seeding_takes_three_rounds(name, rounds):
     call(name, chunked(MANY, 4), MANY[:256])
-    assert [method for method, _ in rounds] == ["drawn", "update_min_distances", "drawn"]
+    assert [request.writes for request, _ in rounds] == [None, "bounds", None]
 
 
 class TestOnACluster:
@@ -220,7 +222,6 @@ class TestOnACluster:
 
     def test_rows_and_their_state_stay_on_the_workers(self, client, monkeypatch):
         from distributed import Client, futures_of, wait
-        from distributed.protocol import pickle
 
         rows = da.random.default_rng(0).random((200_000, 8), chunks=(50_000, 8)).persist()
         wait(rows)
@@ -240,30 +241,59 @@ class TestOnACluster:
         # Once the labels are made, the workers drop every state.
         until(lambda: held(client) - before == {future.key for future in futures_of(labels)})
 
+    @for_each(FITS)
+    def test_the_scheduler_does_not_grow_with_the_iterations(self, name, client):
+        def weigh(iteration, *_):
+            tasks = client.run_on_scheduler(task_sizes)
+            sizes.append(sum(tasks[key] for key in tasks.keys() - older))
+
+        rows, sizes = np.random.default_rng(0).random((8000, 32), np.float32), []
+        options = {"init": rows[:256], "tol": 0, "max_iter": 24, "callback": weigh}
+        algorithm = FITS[name].get("algorithm", "local")
+        older = client.run_on_scheduler(task_sizes).keys()
+        gpuseed.kmeans(chunked(rows, 2), 256, algorithm=algorithm, **options)
+        assert len(sizes) >= 20
+        # Lloyd drops its state before its last callback.
+        assert min(sizes[-6:-1]) - min(sizes[1:6]) < 4 * rows[:256].nbytes
+
     @pytest.mark.parametrize(
-        ("name", "after", "count"),
-        [("greedy", "update_min_distances", 1), ("kmeans", "relabel", 2)],
+        ("name", "state", "maker"),
+        [
+            ("greedy", "bounds", "first_bounds"),
+            ("lloyd", "Lloyd's labels", "relabel"),
+            ("lloyd", "Lloyd's labels", "checkpoint"),
+            ("kmeans", "local labels", "relabel"),
+            ("kmeans", "local labels", "checkpoint"),
+        ],
     )
-    def test_killing_a_worker_changes_nothing(self, name, after, count, client, monkeypatch):
+    def test_killing_a_worker_changes_nothing(self, name, state, maker, client, monkeypatch):
         client.wait_for_workers(2, HANG_SECONDS)
-        methods, killed, ask = [], [], dask_executor.DaskExecutor.ask
+        killed, ask = [], dask_executor.DaskExecutor.ask
 
         def kill_between_rounds(self, requests):
-            if methods.count(after) == count and not killed:
+            key = self._states.get(state, {}).get(0)
+            is_read = state in next(iter(requests.values())).reads
+            if key and is_read and maker in key[0] and not killed:
                 # The only copy of a chunk's state dies with this worker.
-                state = self._held[self._states[0]]
-                (victim,) = client.who_has([state])[state.key]
+                wait(self._held[key])
+                (victim,) = client.who_has([self._held[key]])[key]
                 os.kill(client.run(os.getpid, workers=[victim])[victim], signal.SIGKILL)
                 killed.append(victim)
-            methods.append(next(iter(requests.values())).method)
             return ask(self, requests)
 
+        wait = pytest.importorskip("distributed").wait
         rows, weights = chunked(MANY, 4), np.arange(len(MANY)) % 3
-        expected = call(name, MANY, MANY[:20], weights)
+        options = {"max_iter": 9, "tol": 0} if name in FITS else {}
+        with dask.config.set(scheduler="sync"):
+            expected = [host(array) for array in call(name, rows, MANY[:20], weights, **options)]
         monkeypatch.setattr(dask_executor.DaskExecutor, "ask", kill_between_rounds)
-        assert_same(call(name, rows, MANY[:20], weights), expected)
+        assert_same(call(name, rows, MANY[:20], weights, **options), expected)
         assert len(killed) == 1
         assert killed[0] not in client.nthreads()
+
+
+def task_sizes(dask_scheduler):
+    return {key: len(pickle.dumps(task.run_spec)) for key, task in dask_scheduler.tasks.items()}
 
 
 def held(client):

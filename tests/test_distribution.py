@@ -8,11 +8,10 @@ import pytest
 from scipy.stats import chisquare
 
 import gpuseed
-from gpuseed.algorithms.chains import Block
-from gpuseed.algorithms.proposal import Proposal
+from gpuseed.algorithms.seeding.chains import Block
+from gpuseed.algorithms.seeding.proposal import Proposal
 from tests import references
 from tests.devices import CPU, to_host
-from tests.tuning import set_max_rejections
 
 X = np.array([[0], [1], [5], [7], [12]], np.float32)
 WEIGHTS = np.array([2.0, 1.0, 1.0, 3.0, 1.0])
@@ -43,11 +42,11 @@ def p_value(counts):
 
 @pytest.mark.parametrize("impatient", [False, True])
 @pytest.mark.parametrize("name", SEEDERS)
-def test_exact_seeders_draw_kmeanspp(on, monkeypatch, name, impatient):
+def test_exact_seeders_draw_kmeanspp(on, monkeypatch, tune, name, impatient):
     rebuilds, rebuild = [], Proposal.rebuild
     monkeypatch.setattr(Proposal, "rebuild", lambda self: (rebuilds.append(1), rebuild(self)))
     if impatient:
-        set_max_rejections(monkeypatch, 1)
+        tune(max_rejections=1)
     runs = 1500 if on is CPU else 400
     counts = tally(SEEDERS[name], on, runs)
     assert all(len(set(sequence)) == K for sequence in counts)

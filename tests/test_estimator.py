@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from sklearn.utils import estimator_checks
 
 import gpuseed
 from gpuseed import KMeans
+from tests.calls import peak_bytes
 from tests.devices import needs_gpu, to_gpu, to_host
 
 RNG = np.random.default_rng(0)
@@ -148,9 +148,10 @@ def test_score_takes_the_weights_that_fit_takes(make, reference):
     assert model.score(data, sample_weight=weights) == pytest.approx(-reference.inertia_, rel=1e-5)
 
 
-def test_parameters_reach_the_functions(on):
+@pytest.mark.parametrize("algorithm", ["local", "lloyd"])
+def test_parameters_reach_the_functions(on, algorithm):
     options = {"init": "random", "n_init": 2, "max_iter": 3, "tol": 0, "metric": "cosine"}
-    options |= {"random_state": 5, "device": on.name}
+    options |= {"random_state": 5, "device": on.name, "algorithm": algorithm}
     expected = gpuseed.kmeans(X, 7, sample_weight=WEIGHTS, **options)
     model = clone(KMeans(7, **options))
     np.testing.assert_array_equal(model.fit_predict(X, sample_weight=WEIGHTS), expected.labels)
@@ -191,13 +192,8 @@ def test_no_row_is_read_beyond_what_the_functions_read():
 def test_transform_holds_one_matrix():
     rows = np.random.default_rng(0).random((100_000, 2), np.float32)
     model = KMeans(200, max_iter=1).fit(rows[:1000])
-    peaks = []
-    for call in lambda x: gpuseed.squared_distances(x, model.cluster_centers_), model.transform:
-        tracemalloc.start()
-        size = call(rows).nbytes
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < peaks[0] + size / 2
+    plain = peak_bytes(lambda: gpuseed.squared_distances(rows, model.cluster_centers_))
+    assert peak_bytes(lambda: model.transform(rows)) < plain + len(rows) * 200 * 4 / 2
 
 
 def test_pipeline_in_a_grid_search():
@@ -210,7 +206,12 @@ def test_pipeline_in_a_grid_search():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"n_clusters": 0}, "n_clusters.* 0"), ({"n_init": "all"}, "n_init.*'all'"), ({}, "row 3")],
+    [
+        ({"n_clusters": 0}, "n_clusters.* 0"),
+        ({"n_init": "all"}, "n_init.*'all'"),
+        ({"algorithm": "full"}, "algorithm.*'full'"),
+        ({}, "row 3"),
+    ],
 )
 def test_a_failed_fit_names_the_cause_and_leaves_no_model(options, message):
     model, bad = KMeans(**options), X.copy()
@@ -300,6 +301,9 @@ def test_pickles_of_version_0_1_still_predict():
     assert model.predict(new).tolist() == [1, 0] and model.score(rows) == -4
     assert model.transform(new)[0, 1] == 5
     assert clone(model).fit(rows).labels_.tolist() == model.labels_.tolist() == [0, 0, 1, 1]
+    assert model.get_params().keys() == KMeans().get_params().keys()
+    assert model.algorithm == "lloyd" and "n_clusters=2" in repr(model)
+    assert model.set_params(init="k-means++").fit(rows).inertia_ == 4
     assert type(result) is gpuseed.KMeansResult and (result.inertia, result.n_iter) == (4, 2)
     assert result.centers.tolist() == [[0, 1], [10, 1]] and result.labels.tolist() == [0, 0, 1, 1]
     assert gpuseed.assign(new, result.centers)[0].tolist() == [1, 0]

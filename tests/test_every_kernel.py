@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed.backends.cuda import CudaBackend, clusters, kernels, memory
+from gpuseed.backends.cuda import CudaBackend, kernels, memory
 from gpuseed.backends.cuda.devices import hardware
+from gpuseed.tuning import tuned
 from tests.devices import to_gpu, to_host
 from tests.emulator import settings
-from tests.tuning import set_backends, use_tensor_cores
+from tests.tuning import filter_fields
 
 
 def exact_results(X, weights):
@@ -19,12 +20,15 @@ def exact_results(X, weights):
         gpuseed.kmeanspp(X, 70, n_local_trials=1, **seeded),
         *gpuseed.assign(X, X[:133]),
         gpuseed.squared_distances(X, X[:67]),
+        gpuseed.squared_distances(X, to_host(X[:5]).astype(float) + 0.1),  # Computed in float64.
     ]
 
 
 def inertias(X, weights):
+    options = {"max_iter": 5, "tol": 0, "sample_weight": weights, "random_state": 0}
     return [
-        gpuseed.kmeans(X, 65, max_iter=4, tol=0, sample_weight=weights, random_state=0).inertia,
+        gpuseed.kmeans(X, 65, init="k-means++", algorithm="lloyd", **options).inertia,
+        gpuseed.kmeans(X, 70, algorithm="local", **options).inertia,
         gpuseed.kmeans(X, 2, max_iter=2, metric="cosine", random_state=0).inertia,
     ]
 
@@ -36,15 +40,13 @@ def test_every_kernel_agrees_with_the_cpu(monkeypatch):
     launched, load = set(), CudaBackend.kernel
 
     def noting(backend, name, variant="", **options):
-        launched.update([name, (name, variant)])
+        launched.update([name, *((name, definition) for definition in variant.split())])
         return load(backend, name, variant, **options)
 
     # On so small a GPU, these shapes take the large tiles, and several for each block.
     gpu = hardware(0)._replace(multiprocessors=2)
     monkeypatch.setattr(memory, "hardware", lambda device: gpu)
     monkeypatch.setattr(CudaBackend, "kernel", noting)
-    monkeypatch.setattr(clusters, "MOVES_PER_BLOCK", 64)
-    set_backends(monkeypatch, skipping_work=0)
     rng = np.random.default_rng(0)
     for dtype, n, d, tensor_cores in [
         (np.float32, 4201, 20, True),
@@ -52,9 +54,9 @@ def test_every_kernel_agrees_with_the_cpu(monkeypatch):
         (np.uint8, 523, 48, False),
         (np.float64, 301, 7, False),
     ]:
-        use_tensor_cores(monkeypatch, tensor_cores)
         X, weights = rng.integers(1, 30, (n, d)).astype(dtype), rng.integers(0, 4, n)
-        with cupy.cuda.using_allocator(None):  # An overrun within a pool would go unseen.
+        # An overrun within a pool would go unseen.
+        with cupy.cuda.using_allocator(None), tuned(neighbours=16, **filter_fields(tensor_cores)):
             on_gpu = to_gpu(X)
             results, costs = exact_results(on_gpu, weights), inertias(on_gpu, weights)
         for got, want in zip(results, exact_results(X, weights), strict=True):
@@ -63,9 +65,9 @@ def test_every_kernel_agrees_with_the_cpu(monkeypatch):
 
     unused = set(kernels.signatures()) - launched
     if gpu.capability < 80:
-        unused = {name for name in unused if not name.startswith(("tensor_", "pack"))}
+        unused = {name for name in unused if not name.startswith(("tensor_", "pack", "refine"))}
     assert unused == set()
-    endings = "bits", "minimum", "nearest", "store"
+    endings = "bits", "nearest", "pairs", "store"
     assert launched >= {
         (f"tile_{ending}", f"MICRO={size}") for ending in endings for size in (4, 8)
     }

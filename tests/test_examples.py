@@ -44,7 +44,7 @@ def test_faiss_trains_from_the_seeds():
     printed = run("faiss_training.py")
     noise = 32  # The cost when each blob has its own center.
     assert printed["gpuseed init"] < 1.5 * noise < printed["faiss init"]
-    assert printed["IVF centers"] == pytest.approx(printed["gpuseed init"], rel=0.01)
+    assert printed["IVF centers"] == pytest.approx(noise, rel=0.01)  # Swaps find every blob.
     assert printed["IVF recall"] > 0.95
 
 

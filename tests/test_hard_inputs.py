@@ -1,16 +1,21 @@
 """Inputs that other k-means libraries have got wrong."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed.inputs import describe
-from gpuseed.progress import Progress
+from gpuseed.algorithms.seeding.bounds import Bounds
+from gpuseed.algorithms.seeding.proposal import empty_candidates
+from gpuseed.call import Call
 from tests.calls import (
+    FITS,
     FUNCTIONS,
     SEEDERS,
     WEIGHTED,
     WITH_ALL_OPTIONS,
+    WITH_METRIC,
     assert_same,
     blobs,
     call,
@@ -36,7 +41,7 @@ def finds_the_clusters(name, X, truth, on):
     results = [host(array) for array in call(name, on.put(X), X[firsts])]
     if name in SEEDERS:
         return len(set(truth[results[1]])) == len(firsts) and (results[0] == X[results[1]]).all()
-    if name == "kmeans":
+    if name in FITS:
         return same_partition(results[1], truth)
     if name == "assign":
         return (results[0] == truth).all() and not results[1][firsts].any()
@@ -81,16 +86,17 @@ def test_too_few_distinct_rows_warn_once(name, count, on):
         np.testing.assert_array_equal(host(centers), X[host(indices)])
 
 
-@pytest.mark.parametrize("init", ["k-means++", "afkmc2", "random"])
-def test_lloyd_stops_on_too_few_distinct_rows(init, on):
+@for_each(FITS)
+@pytest.mark.parametrize("init", ["k-means++", "exact", "afkmc2", "random"])
+def test_kmeans_stops_on_too_few_distinct_rows(name, init, on):
     X = np.tile(np.float32([[0.1, 1], [0.2, 5], [7, 0.3]]), (33, 1))
     with pytest.warns(UserWarning, match="only 3 distinct"):
-        result = gpuseed.kmeans(on.put(X), 5, init=init, tol=0, random_state=0)
+        result = gpuseed.kmeans(on.put(X), 5, init=init, tol=0, random_state=0, **FITS[name])
     assert result.n_iter <= 4
     assert result.inertia == 0
 
 
-@for_each([*WITH_ALL_OPTIONS, "kmeans"])
+@for_each([*WITH_ALL_OPTIONS, *FITS])
 def test_tiny_clusters_beside_huge_ones_get_a_center(name, on):
     X, truth = blobs([3000, 3000, 2, 2, 2, 2, 2, 2], 4, spread=1e-3)
     assert finds_the_clusters(name, X.astype(np.float32), truth, on)
@@ -101,7 +107,7 @@ def test_kmc2_defaults_to_the_endless_chain(on):
     assert_same([gpuseed.kmc2(X, 8, random_state=0)], [gpuseed.afkmc2(X, 8, random_state=0)])
 
 
-@for_each([*WITH_ALL_OPTIONS, "kmeans", "assign", "squared_distances"])
+@for_each(WITH_METRIC)
 def test_an_outlier_is_a_center_and_spoils_nothing(name, on):
     X, truth = blobs([60] * 6 + [1], 8)
     X[truth == 6] = 1e8
@@ -157,12 +163,20 @@ def test_narrow_types_neither_overflow_nor_wrap(name, dtype, low, high, on):
 
 def draw_at(X, weights, of_potential, of_weight=()):
     """The rows at these fractions of the total of weight x squared length, and of weight."""
-    rows = describe(X, weights, "weights", "euclidean", None).open(Progress())
-    backend = rows.backend
-    with backend.active():
-        potential = rows.update_min_distances(backend.zeros((1, rows.d)), afresh=True).potential
+
+    def task(rows):
+        backend, bounds = rows.backend, Bounds(rows)
+        potential = bounds.update(backend.zeros((1, rows.d)), afresh=True).potential
         points = np.multiply(of_potential, potential), np.multiply(of_weight, -rows.summary.weight)
-        return potential, backend.download(rows.drawn(np.concatenate(points))[0])
+        points = backend.upload(np.concatenate(points))
+        drawn = empty_candidates(backend, len(points), rows.d)
+        bounds.draw(points, *drawn[:3])
+        return potential, backend.download(drawn.indices)
+
+    with Call() as this_call:
+        with this_call.checking(X, weights=weights):
+            pass
+        return this_call.run(task)
 
 
 def test_small_distances_keep_their_share_after_a_huge_one(on):
@@ -292,7 +306,7 @@ def test_equal_initial_centers_are_kept(name, on):
     assert distinct(centers) == 4
 
 
-@for_each([*WITH_ALL_OPTIONS, "kmeans", "assign", "squared_distances"])
+@for_each(WITH_METRIC)
 def test_zero_rows_under_cosine(name, on):
     X = np.random.default_rng(0).normal(size=(60, 4)).astype(np.float32)
     X[6:] = 0
@@ -302,8 +316,10 @@ def test_zero_rows_under_cosine(name, on):
         np.testing.assert_allclose(np.linalg.norm(results[0], axis=1), 1, rtol=1e-6)
 
 
-@for_each([*WITH_ALL_OPTIONS, "kmeans"])
-@pytest.mark.parametrize("usable", [0, 2])
+@pytest.mark.parametrize(
+    ("name", "usable"),
+    [*itertools.product(WITH_ALL_OPTIONS, [0, 2]), *((name, 0) for name in FITS)],
+)
 def test_too_few_rows_that_are_not_zero_under_cosine(name, usable, on):
     X = np.eye(20, 4, dtype=np.float32)
     X[usable:] = 0
@@ -321,7 +337,7 @@ def test_the_first_row_that_is_not_finite_is_named(name, bad, dtype, on):
         call(name, on.put(X), X[:6])
 
 
-@for_each([*WITH_ALL_OPTIONS, "kmeans", "assign", "squared_distances"])
+@for_each(WITH_METRIC)
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("case", ["cosine", "k=1", "weight 0"])
 def test_a_bad_row_is_found_in_every_pass(name, bad, case, on):
@@ -338,8 +354,8 @@ def test_arguments_are_unchanged_and_results_are_no_views(name, metric, on):
     originals = np.eye(4, dtype=np.float32) + 1, np.eye(4, dtype=np.float32) + 1, np.ones(4)
     X, centers, weights = arguments = [on.put(array.copy()) for array in originals]
     options = {} if name in ("kmc2", "uniform-kmc2") else {"metric": metric}
-    if name in WITH_ALL_OPTIONS or name == "kmeans":
-        options["init" if name == "kmeans" else "initial_centers"] = centers
+    if name in WITH_ALL_OPTIONS or name in FITS:
+        options["init" if name in FITS else "initial_centers"] = centers
     for result in call(name, X, centers, weights, **options):
         if on is CPU:
             result.fill(-1)

@@ -7,13 +7,11 @@ import pytest
 from sklearn.cluster import KMeans
 
 import gpuseed
-from gpuseed.algorithms import lloyd
-from gpuseed.backends.cpu import CpuBackend
-from gpuseed.backends.cuda import CudaBackend
-from gpuseed.data import labelling
 from tests import references
-from tests.devices import CPU, CUDA, to_host
-from tests.tuning import set_backends
+from tests.devices import CUDA, to_host
+from tests.tuning import BLOCK_SIZES
+
+lloyd = functools.partial(gpuseed.kmeans, algorithm="lloyd")
 
 
 def blobs(n, d, count, seed=0):
@@ -27,18 +25,6 @@ def plain_lloyd(weighted):
     X = blobs(1200, 6, 15)
     weights = np.random.default_rng(1).random(len(X)) + 0.1 if weighted else None
     return X, weights, references.lloyd(X, X[:40], 8, weights)
-
-
-@pytest.fixture
-def skipping(monkeypatch):
-    """Turns Lloyd's bounds on for small inputs, and records each block's use of them."""
-    set_backends(monkeypatch, skipping_work=0)
-    monkeypatch.setattr(lloyd, "MIN_GROUP_SIZE", 4)
-    used, init = [], labelling.GroupedCenters.__init__
-    monkeypatch.setattr(
-        labelling.GroupedCenters, "__init__", lambda *given: (used.append(1), init(*given))[1]
-    )
-    return used
 
 
 def check_against_plain_lloyd(on, weighted, dtype=np.float32):
@@ -58,49 +44,24 @@ def test_plain(on, weighted, dtype):
     check_against_plain_lloyd(on, weighted, dtype)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_skipping(on, skipping, monkeypatch, weighted, dtype):
-    set_backends(monkeypatch, block_height=lambda *_: 500)
-    check_against_plain_lloyd(on, weighted, dtype)
-    assert skipping
+@pytest.mark.parametrize("block_size", BLOCK_SIZES)
+def test_any_block_size(on, tune, block_size):
+    tune(**BLOCK_SIZES[block_size])
+    check_against_plain_lloyd(on, True)
 
 
-def test_skipping_through_the_tensor_tile(skipping, tensor_cores):
+@pytest.mark.parametrize("room", [0, np.inf], ids=["packed on the fly", "packed once"])
+def test_through_the_tensor_tile(tensor_cores, tune, room):
+    tune(max_copy_bytes=room)
     check_against_plain_lloyd(CUDA, True)
-    assert skipping
 
 
-def test_bounds_that_do_not_fit_are_left_out(on, skipping, monkeypatch):
-    set_backends(monkeypatch, spare_bytes=lambda _: 0)
-    check_against_plain_lloyd(on, False)
-    assert not skipping
-
-
-def test_skipping_skips(on, skipping, monkeypatch):
-    backend = CpuBackend if on is CPU else CudaBackend
-    measured, renew_bounds = [], backend.renew_bounds
-
-    def counted(self, rows, group, margin, labels, distances, bounds):
-        before = to_host(bounds).copy()
-        note = renew_bounds(self, rows, group, margin, labels, distances, bounds)
-        loosened = np.maximum(np.sqrt(before) * (1 - margin) - group.drift, 0) ** 2
-        measured.append(np.mean(~np.isclose(to_host(bounds), loosened, rtol=2e-6, atol=0)))
-        return note
-
-    monkeypatch.setattr(backend, "renew_bounds", counted)
-    check_against_plain_lloyd(on, False)
-    assert measured[0] > 0.9
-    assert np.mean(measured[-10:]) < 0.3
-
-
-def test_skipping_keeps_labels_with_ties_and_offsets(on, skipping):
+def test_labels_with_ties_and_offsets(on):
     X = np.round(blobs(900, 3, 6)) + np.float32(1e4)
-    result = gpuseed.kmeans(on.put(X), 30, init="afkmc2", max_iter=6, tol=0, random_state=0)
+    result = lloyd(on.put(X), 30, init="afkmc2", max_iter=6, tol=0, random_state=0)
     labels, distances = gpuseed.assign(on.put(X), result.centers)
     np.testing.assert_array_equal(to_host(result.labels), to_host(labels))
     assert result.inertia == pytest.approx(to_host(distances).sum(dtype=np.float64))
-    assert skipping
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -127,11 +88,11 @@ def test_spherical(on):
     np.testing.assert_array_equal(to_host(result.labels), (unit @ centers.T).argmax(axis=1))
 
 
-@pytest.mark.parametrize("init", ["k-means++", "afkmc2", "random", gpuseed.afkmc2])
+@pytest.mark.parametrize("init", ["auto", "exact", "afkmc2", "random", gpuseed.afkmc2])
 def test_the_best_run_wins_and_repeats(on, init):
     X = on.put(blobs(300, 3, 12))
     options = {"init": init, "max_iter": 3, "random_state": 3}
-    one, best, again = (gpuseed.kmeans(X, 12, n_init=runs, **options) for runs in (1, 5, 5))
+    one, best, again = (lloyd(X, 12, n_init=runs, **options) for runs in (1, 5, 5))
     assert best.inertia < one.inertia
     np.testing.assert_array_equal(to_host(best.centers), to_host(again.centers))
     np.testing.assert_array_equal(to_host(best.labels), to_host(gpuseed.assign(X, best.centers)[0]))
@@ -140,7 +101,7 @@ def test_the_best_run_wins_and_repeats(on, init):
 def test_random_init_can_use_every_row(on):
     X = blobs(60, 2, 3)
     weights = np.geomspace(1, 1e-9, 60)
-    result = gpuseed.kmeans(on.put(X), 60, init="random", max_iter=1, sample_weight=weights)
+    result = lloyd(on.put(X), 60, init="random", max_iter=1, sample_weight=weights)
     assert result.inertia == 0
 
 

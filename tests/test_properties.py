@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpuseed
-from tests.calls import SEEDERS, assert_same, direct_distances, for_each, host
+from tests.calls import FITS, SEEDERS, assert_same, direct_distances, for_each, host
 
 hypothesis = pytest.importorskip("hypothesis")
 st = hypothesis.strategies
@@ -92,10 +92,11 @@ def test_distances_are_exact_and_ties_go_to_the_lowest_center(on, case):
     np.testing.assert_allclose(host(gpuseed.squared_distances(X, centers)), expected, rtol=1e-4)
 
 
+@for_each(FITS)
 @pytest.mark.filterwarnings("ignore:X has only")
 @seeded
 @hypothesis.given(case=cases(), init=st.sampled_from(["k-means++", "afkmc2", "random"]))
-def test_kmeans_ends_at_a_fixed_point(on, case, init):
+def test_kmeans_ends_at_a_fixed_point(name, on, case, init):
     result = gpuseed.kmeans(
         case.stored(on),
         case.k,
@@ -103,6 +104,7 @@ def test_kmeans_ends_at_a_fixed_point(on, case, init):
         tol=0,
         sample_weight=case.weights,
         random_state=case.seed,
+        **FITS[name],
     )
     centers, labels = host(result.centers), host(result.labels)
     weights = np.ones(len(labels)) if case.weights is None else case.weights.astype(float)
@@ -111,6 +113,10 @@ def test_kmeans_ends_at_a_fixed_point(on, case, init):
     assert result.n_iter < 100
     np.testing.assert_allclose(own, distances.min(axis=1), rtol=1e-5)
     assert result.inertia == pytest.approx(weights @ own, rel=1e-5)
+    means = centers.astype(float)
     for label in set(labels[weights > 0]):
-        mean = np.average(case.values, axis=0, weights=weights * (labels == label))
-        np.testing.assert_allclose(centers[label], mean, atol=1e-5)
+        means[label] = np.average(case.values, axis=0, weights=weights * (labels == label))
+    if name == "lloyd":
+        np.testing.assert_allclose(centers, means, atol=1e-5)
+    else:  # Local search stops by the inertia, so it need only leave little of that to gain.
+        assert weights @ np.square(means - centers).sum(axis=1)[labels] <= 0.01 * result.inertia

@@ -11,16 +11,23 @@ import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed.data.shard import Shard
 from gpuseed.progress import Progress
-from tests.calls import WITH_ALL_OPTIONS, assert_same, call, for_each, host, whole_numbers
+from tests.calls import (
+    FITS,
+    WITH_ALL_OPTIONS,
+    assert_same,
+    call,
+    for_each,
+    host,
+    whole_numbers,
+)
 from tests.devices import to_gpu
 from tests.ranks import Ranks
 
 # Only the ranks import torch, which is slow.
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 
-NAMES = [*WITH_ALL_OPTIONS, "kmeans"]
+NAMES = [*WITH_ALL_OPTIONS, *FITS]
 X = whole_numbers(200, 6)
 WEIGHTS = np.arange(200) % 3
 COLLECTIVES = ["all_gather_object", "gather_object"] + [
@@ -57,7 +64,7 @@ def assert_one_answer(name, results, expected, cut=77):
         if isinstance(result, Exception):
             raise result
     np.testing.assert_array_equal(results[0][0], results[1][0], strict=True)
-    seconds = np.split(expected[1], [cut]) if name == "kmeans" else [expected[1]] * 2
+    seconds = np.split(expected[1], [cut]) if name in FITS else [expected[1]] * 2
     for result, second in zip(results, seconds, strict=True):
         assert_same(result, (expected[0], second))
 
@@ -112,8 +119,8 @@ def test_weights(name, weights, ranks):
 
 @for_each(NAMES)
 def test_the_first_rank_decides_the_random_state_and_the_start(name, ranks):
-    start = "init" if name == "kmeans" else "initial_centers"
-    count = 7 if name == "kmeans" else 3
+    start = "init" if name in FITS else "initial_centers"
+    count = 7 if name in FITS else 3
     for first, second in [
         ({"random_state": 5}, {"random_state": None}),
         ({start: X[:count]}, {start: X[-count:]}),
@@ -200,6 +207,8 @@ def narrower(rows):
         ("exact", {"weights": WEIGHTS[77:]}, "having weights"),
         ("exact", {"initial_centers": X[:2]}, "the number of initial_centers"),
         ("kmeans", {"init": X[:7]}, "init"),
+        ("kmeans", {"algorithm": "lloyd"}, "algorithm"),
+        ("kmeans", {"compute_labels": False}, "compute_labels"),
     ],
 )
 def test_ranks_that_disagree(name, second, message, ranks):
@@ -217,12 +226,14 @@ def test_too_few_rows_in_all(ranks):
 
 
 def with_a_failing_pass(group, name, rows, options):
+    from gpuseed.backends.cpu import CpuBackend
+
     def fail(*_):
         raise MemoryError("Unable to allocate 3 TiB")
 
     with pytest.MonkeyPatch.context() as patch:
         if options.pop("fails", False):
-            patch.setattr(Shard, "relabel", fail)
+            patch.setattr(CpuBackend, "add_moves", fail)
         return on_rank(group, name, rows, options)
 
 

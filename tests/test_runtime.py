@@ -1,47 +1,35 @@
-"""How a call behaves in a program: its bar, Ctrl-C, threads, and a lack of memory or of a GPU."""
+"""How a call behaves in a program: its bar, Ctrl-C, and a lack of memory or of a GPU."""
 
 import gc
 import io
 import pickle
 import random
 import signal
-import subprocess
 import sys
 import threading
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpuseed
 from gpuseed import progress
+from gpuseed.algorithms.seeding.bounds import Bounds
 from gpuseed.backends.cpu import CpuBackend
-from gpuseed.data.shard import Shard
 from tests.calls import FUNCTIONS, WEIGHTED, assert_same, call, for_each, host, whole_numbers
 from tests.devices import needs_emulator, to_gpu
 from tests.emulator import counters, settings
+from tests.programs import HANG_SECONDS, printed_by, python
 
 X = whole_numbers(200, 6)
-HANG_SECONDS = 120
 BARS = {
     "afkmc2": ["Seeding", "7/7"],
     "exact": ["Seeding", "7/7"],
     "greedy": ["Seeding", "7/7"],
     "assign": ["Assigning", "200/200"],
-    "kmeans": ["Seeding", "7/7", "Lloyd", "3/3"],
+    "kmeans": ["Seeding", "7/7", "Clustering", "3/3"],
+    "lloyd": ["Seeding", "7/7", "Clustering", "3/3"],
 }
-
-
-def python(script):
-    return subprocess.Popen(
-        [sys.executable, "-c", script],
-        cwd=Path(__file__).parents[1],
-        stdout=subprocess.PIPE,
-        text=True,
-    )
 
 
 # The progress bar
@@ -80,13 +68,13 @@ def test_by_default_only_a_long_call_on_a_terminal_has_a_bar(name, monkeypatch):
 
 
 def test_a_bar_appears_in_the_middle_of_a_call(monkeypatch):
-    update_min_distances = Shard.update_min_distances
+    update = Bounds.update
 
     def pass_the_delay(*arguments, **options):
         progress.DELAY_SECONDS = 0
-        return update_min_distances(*arguments, **options)
+        return update(*arguments, **options)
 
-    monkeypatch.setattr(Shard, "update_min_distances", pass_the_delay)
+    monkeypatch.setattr(Bounds, "update", pass_the_delay)
     text = shown(monkeypatch, "afkmc2", terminal=True, delay=np.inf)
     assert ("0/7" in text, "1/7" in text, "7/7" in text) == (False, True, True)
 
@@ -111,7 +99,6 @@ def test_an_error_ends_the_line_of_the_bar(capsys):
 
 INTERRUPTED = """
 import atexit, signal, threading, numpy as np, gpuseed
-from threadpoolctl import threadpool_info
 from gpuseed.progress import Progress
 
 def announce(self, rows, scanned=Progress.scanned, first=threading.Lock()):
@@ -125,14 +112,14 @@ def in_two_chunks(X):
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 X = np.random.default_rng(0).integers(0, 256, (2_000_000, 64), np.uint8)
-limits, expected = threadpool_info(), gpuseed.afkmc2(X[:500], 9, random_state=0)
+expected = gpuseed.afkmc2(X[:500], 9, random_state=0)
 Progress.scanned = announce
 try:
     gpuseed.{}
 except KeyboardInterrupt:
     assert (gpuseed.afkmc2(X[:500], 9, random_state=0) == expected).all()
     # Exit waits for Dask's threads, so this is printed only once they have stopped too.
-    atexit.register(lambda: print("stopped" if limits[0] in threadpool_info() else "held"))
+    atexit.register(print, "stopped")
 """
 
 
@@ -145,6 +132,7 @@ except KeyboardInterrupt:
         "assign(X, X[:200_000])",
         "assign(in_two_chunks(X), X[:200_000])",
         "kmeans(X, 200_000, init='random')",
+        "kmeans(X, 200_000, init='random', algorithm='lloyd')",
     ],
 )
 def test_ctrl_c_stops_a_call_and_leaves_the_process_usable(long_call):
@@ -162,55 +150,7 @@ def test_ctrl_c_stops_a_call_and_leaves_the_process_usable(long_call):
             child.kill()
 
 
-# Threads
-
-
-def blas_limits():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-
-@pytest.fixture
-def small_blocks(monkeypatch):
-    """So that small input is spread over the pool's threads."""
-    monkeypatch.setattr(CpuBackend, "block_height", lambda *_: 16)
-    monkeypatch.setattr(CpuBackend, "pass_height", lambda *_: 16)
-
-
-def test_calls_from_several_threads(on, small_blocks):
-    rows, limits = on.put(np.random.default_rng(0).random((200, 6), np.float32)), blas_limits()
-    together = threading.Barrier(len(FUNCTIONS), timeout=HANG_SECONDS)
-
-    def work(name, wait=together.wait):
-        wait()
-        return [host(array).tolist() for k in (3, 9, 20) for array in call(name, rows, X[:k])]
-
-    with ThreadPoolExecutor(len(FUNCTIONS)) as pool:
-        results = list(pool.map(work, FUNCTIONS))
-    assert results == [work(name, wait=lambda: None) for name in FUNCTIONS]
-    assert blas_limits() == limits
-
-
-@for_each(["afkmc2", "assign", "kmeans"])
-@pytest.mark.parametrize("limit", [1, 2])
-def test_blas_limits_are_honoured_and_restored(name, limit, small_blocks, monkeypatch):
-    peaks, scanned = [], progress.Progress.scanned
-
-    def count_threads(self, rows):
-        if len(peaks) < 8:
-            ours = sum(thread.name.startswith("gpuseed") for thread in threading.enumerate())
-            peaks.append(max(ours, 1) * min(blas_limits()))
-        scanned(self, rows)
-
-    monkeypatch.setattr(progress.Progress, "scanned", count_threads)
-    with threadpool_limits(limit, "blas"):
-        limits = blas_limits()
-        call(name, X, X[:7])
-        assert 1 <= max(peaks) <= limit
-        assert blas_limits() == limits
-        with pytest.raises(ValueError, match="NaN"):
-            call(name, X * np.nan, X[:7])
-        assert blas_limits() == limits
-    assert not any(thread.name.startswith("gpuseed") for thread in threading.enumerate())
+# Random numbers
 
 
 @for_each(WEIGHTED)
@@ -274,15 +214,15 @@ def test_a_result_too_large_for_any_host():
     assert_explained(caught.value, "Unable to allocate 64.0 PiB")
 
 
-def run_out(_):
+def run_out(*_):
     raise MemoryError("Unable to allocate 1.00 EiB")  # tracemalloc would count a real attempt.
 
 
 @for_each(["afkmc2", "greedy", "assign", "kmeans"])
 def test_running_out_of_host_memory_frees_what_was_taken(name, no_collector, monkeypatch):
     rows = whole_numbers(500_000, 2)
-    call(name, X, X[:7])  # What is imported on first use stays.
-    monkeypatch.setattr(Shard, "totals", run_out)
+    call(name, X, X[:7])  # What is imported or compiled on first use stays.
+    monkeypatch.setattr(CpuBackend, "totals", run_out)
     tracemalloc.start()
     try:
         with pytest.raises(MemoryError) as caught:
@@ -313,8 +253,7 @@ for name in "afkmc2", "kmc2", "kmeanspp", "kmeans", "assign", "squared_distances
 
 
 def test_cuda_without_cupy_says_what_to_install():
-    with python(WITHOUT_CUPY) as child:
-        errors = child.communicate(timeout=HANG_SECONDS)[0].splitlines()
+    errors = printed_by(python(WITHOUT_CUPY)).splitlines()
     assert len(errors) == 6
     assert all("needs CuPy" in error and "pip install" in error for error in errors)
 

@@ -6,12 +6,9 @@ import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed.algorithms import greedy
-from gpuseed.backends.cpu.philox import uniforms
-from gpuseed.backends.interface import RngKey
 from tests import references
 from tests.devices import CUDA, to_host
-from tests.tuning import BLOCK_SIZES, set_backends, set_max_rejections
+from tests.tuning import BLOCK_SIZES
 
 SEED = 7
 rng = np.random.default_rng(0)
@@ -43,8 +40,8 @@ def indices(seeder, on, X, k=K, **options):
 
 
 @pytest.fixture(params=BLOCK_SIZES)
-def block_size(request, monkeypatch):
-    set_backends(monkeypatch, **BLOCK_SIZES[request.param])
+def block_size(request, tune):
+    tune(**BLOCK_SIZES[request.param])
 
 
 def test_philox_gives_the_published_answers():
@@ -57,7 +54,6 @@ def test_philox_gives_the_published_answers():
     )
     counter, key = (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344), (0xA4093822, 0x299F31D0)
     assert references.philox(counter, key) == (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1)
-    assert uniforms(RngKey(0, 0, 0), np.zeros(1, np.int64))[0] == (0x6627E8D5E169C58D >> 11) / 2**53
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -83,8 +79,8 @@ def test_kmc2(on, data, m, weighted):
 
 
 @pytest.mark.parametrize("make_pass", [False, True])
-def test_chains_too_long_to_hold(on, monkeypatch, make_pass):
-    set_backends(monkeypatch, scratch_bytes=3000)
+def test_chains_too_long_to_hold(on, tune, make_pass):
+    tune(scratch_bytes=3000)
     want, _ = expected(references.afkmc2, "clustered", True, None, 200, make_pass)
     X = DATA["clustered"]
     options = {"chain_length": 200, "afkmc2": make_pass, "weights": weights_for(X, True)}
@@ -94,8 +90,8 @@ def test_chains_too_long_to_hold(on, monkeypatch, make_pass):
 @pytest.mark.parametrize("max_rejections", [2, None])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("data", DATA)
-def test_exact_kmeanspp(on, block_size, monkeypatch, data, weighted, max_rejections):
-    set_max_rejections(monkeypatch, max_rejections)
+def test_exact_kmeanspp(on, block_size, tune, data, weighted, max_rejections):
+    tune(max_rejections=max_rejections)
     want, passes = expected(references.rejection, data, weighted, max_rejections)
     weights = weights_for(DATA[data], weighted)
     assert (
@@ -104,8 +100,8 @@ def test_exact_kmeanspp(on, block_size, monkeypatch, data, weighted, max_rejecti
     assert passes > 1 or data == "spread"
 
 
-def test_endless_chains_with_little_patience(on, block_size, monkeypatch):
-    set_max_rejections(monkeypatch, 2)
+def test_endless_chains_with_little_patience(on, block_size, tune):
+    tune(max_rejections=2)
     want, passes = expected(references.afkmc2, "spread", True, 2, None)
     X = DATA["spread"]
     assert indices(gpuseed.afkmc2, on, X, sample_weight=weights_for(X, True)) == want
@@ -127,16 +123,16 @@ def test_k_near_n_where_patience_is_short(on, reference, seeder):
 
 
 @functools.cache
-def greedy_case(n, weighted, trials, outlier):
+def greedy_case(n, weighted, trials, outlier, cells=64):
     generator = np.random.default_rng(2)
     X = generator.integers(0, 200, (n, 6)).astype(np.float32)
     X[0] += 1e6 * outlier  # The first bound goes stale at once, so the sample needs a second pass.
-    weights = generator.random(n) + 0.5 if weighted else None
+    weights = (generator.random(n) + 0.5) * (np.arange(n) % 9 < 8) if weighted else None
     seeding = references.Seeding(X, 40, SEED, weights)
     return (
         X,
         weights,
-        references.greedy(seeding, trials, least_sample_centers=16),
+        references.greedy(seeding, trials, least_sample_centers=16, cells=cells),
         seeding.generation,
     )
 
@@ -151,13 +147,21 @@ def greedy_case(n, weighted, trials, outlier):
         (3000, True, 3, True),
     ],
 )
-def test_greedy(on, block_size, monkeypatch, n, weighted, trials, outlier):
-    monkeypatch.setattr(greedy, "MIN_SAMPLE_CENTERS", 16)
+def test_greedy(on, block_size, tune, n, weighted, trials, outlier):
+    tune(min_sample_centers=16)
     X, weights, want, passes = greedy_case(n, weighted, trials, outlier)
     assert (
         indices(gpuseed.kmeanspp, on, X, 40, n_local_trials=trials, sample_weight=weights) == want
     )
     assert (passes > 1) == outlier
+
+
+@pytest.mark.parametrize(("n", "weighted"), [(400, True), (1100, True), (3000, False)])
+def test_greedy_on_nearby_cells(on, block_size, tune, n, weighted):
+    tune(min_sample_centers=16, greedy_cells=3)
+    X, weights, want, _ = greedy_case(n, weighted, None, False, cells=3)
+    assert want != greedy_case(n, weighted, None, False)[2]
+    assert indices(gpuseed.kmeanspp, on, X, 40, sample_weight=weights) == want
 
 
 @pytest.mark.parametrize("data", DATA)
@@ -170,8 +174,8 @@ def test_seeders_through_the_tensor_tile(tensor_cores, data):
     assert indices(gpuseed.kmeanspp, CUDA, X, n_local_trials=1) == want
 
 
-def test_greedy_through_the_tensor_tile(tensor_cores, monkeypatch):
-    monkeypatch.setattr(greedy, "MIN_SAMPLE_CENTERS", 16)
+def test_greedy_through_the_tensor_tile(tensor_cores, tune):
+    tune(min_sample_centers=16)
     X, weights, want, _ = greedy_case(1100, True, None, False)
     assert indices(gpuseed.kmeanspp, CUDA, X, 40, sample_weight=weights) == want
 

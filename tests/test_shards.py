@@ -1,14 +1,13 @@
 """A list of arrays is one array, cut into row shards."""
 
 import threading
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed.data.shard import Shard
-from gpuseed.data.sharded import ThreadExecutor
+from gpuseed.algorithms.seeding import bounds
+from gpuseed.executors.threads import ThreadExecutor
 from tests.calls import (
     FUNCTIONS,
     SEEDERS,
@@ -18,6 +17,7 @@ from tests.calls import (
     for_each,
     host,
     on_gpu,
+    peak_bytes,
     whole_numbers,
 )
 from tests.devices import to_gpu
@@ -105,18 +105,14 @@ def test_shards_on_two_gpus(name):
 def test_two_gpus_work_at_the_same_time(monkeypatch):
     import cupy
 
-    both, update_min_distances, devices = (
-        threading.Barrier(2, timeout=20),
-        Shard.update_min_distances,
-        set(),
-    )
+    both, measure, devices = threading.Barrier(2, timeout=20), bounds.distances_to_first, set()
 
-    def meet(self, *arguments):
-        devices.add((self.matrix.values.device.id, cupy.cuda.runtime.getDevice()))
+    def meet(shard, centers):
+        devices.add((shard.matrix.values.device.id, cupy.cuda.runtime.getDevice()))
         both.wait()
-        return update_min_distances(self, *arguments)
+        return measure(shard, centers)
 
-    monkeypatch.setattr(Shard, "update_min_distances", meet)
+    monkeypatch.setattr(bounds, "distances_to_first", meet)
     gpuseed.afkmc2([on_gpu(0, X[:90]), on_gpu(1, X[90:])], 4)
     assert devices == {(0, 0), (1, 1)}
 
@@ -138,24 +134,20 @@ def test_distant_shards_take_few_rounds_and_rows(name, monkeypatch):
         def __getitem__(self, which):
             return self.rows[which]
 
-    monkeypatch.setattr(ThreadExecutor, "ask", count)
     rows = whole_numbers(60_000, 16)
+    expected = SEEDERS[name](rows, k)[1]
+    monkeypatch.setattr(ThreadExecutor, "ask", count)
     indices = SEEDERS[name](list(map(Remote, np.split(rows, 4))), k)[1]
-    np.testing.assert_array_equal(host(indices), SEEDERS[name](rows, k)[1])
+    np.testing.assert_array_equal(host(indices), expected)
     assert len(rounds) <= 20
-    assert [requests[0].method for requests in rounds].count("update_min_distances") == 1
-    drawn = [len(r.arguments[0]) for requests in rounds for r in requests if r.method == "drawn"]
+    assert [requests[0].writes for requests in rounds].count(bounds.BOUNDS) == 1
+    drawn = [len(r.arguments[0]) for requests in rounds for r in requests if not r.writes]
     assert k <= sum(drawn) < 200 * k
 
 
-def test_sums_of_many_shards_are_not_all_held(monkeypatch):
-    monkeypatch.setattr("gpuseed.data.batches.MAX_BATCH_VALUES", 0)
+def test_sums_of_many_shards_are_not_all_held(tune):
+    tune(max_batch_values=0)
     rows, k = whole_numbers(3000, 400), 200
     shards, one_sum = np.split(rows, 150), k * rows.shape[1] * 8
-    tracemalloc.start()
-    try:
-        gpuseed.kmeans(shards, k, init=rows[:k], max_iter=1, tol=0)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak = peak_bytes(lambda: gpuseed.kmeans(shards, k, init=rows[:k], max_iter=1, tol=0))
     assert peak < 30 * one_sum

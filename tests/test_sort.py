@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuseed.backends.cuda import CudaBackend, sorting
+from gpuseed.backends import open_backend
 from gpuseed.backends.cuda.devices import find_context
 from tests.devices import needs_emulator, to_gpu
 from tests.emulator import counters, settings
@@ -11,7 +11,7 @@ from tests.emulator import counters, settings
 
 @pytest.fixture
 def backend():
-    backend = CudaBackend(np.dtype(np.float32), find_context(0))
+    backend = open_backend(find_context(0), np.dtype(np.float32))
     with backend.active():
         yield backend
 
@@ -26,24 +26,26 @@ def assert_sorts(backend, labels, k):
 
 
 @pytest.mark.parametrize("n", [0, 1, 33, 512, 5001])
-@pytest.mark.parametrize("k", [1, 2, 37, 256, 257, 65_537])
+@pytest.mark.parametrize("k", [1, 2, 37, 1024, 1025])
 def test_random_labels(backend, n, k):
     assert_sorts(backend, np.random.default_rng(0).integers(0, k, n), k)
 
 
-def test_many_segments_with_few_distinct_labels(backend, monkeypatch):
-    monkeypatch.setattr(sorting, "MIN_SEGMENT_ROWS", 32)
-    monkeypatch.setattr(sorting, "SEGMENTS_PER_MULTIPROCESSOR", 200)
+def test_three_digits(backend):
+    assert_sorts(backend, np.random.default_rng(0).integers(0, 1_100_000, 3000), 1_100_000)
+
+
+def test_many_segments_with_few_distinct_labels(backend):
     with settings.override(interleave=True):
-        assert_sorts(backend, np.random.default_rng(0).choice([0, 31, 32, 299], 40_001), 300)
+        assert_sorts(backend, np.random.default_rng(0).choice([0, 63, 64, 1299], 40_001), 1300)
 
 
 @needs_emulator
-@pytest.mark.parametrize(("k", "launches"), [(256, 4), (65_536, 7), (65_537, 10)])
+@pytest.mark.parametrize(("k", "launches"), [(1024, 3), (1025, 5), (1 << 20, 5)])
 def test_launches_waits_and_memory(backend, k, launches):
     labels = to_gpu(np.zeros(20_000, np.int32))
     counters.reset()
     before = counters.live_bytes
     backend.sort_by_label(labels, k)
     assert (counters.launches, counters.host_waits) == (launches, 0)
-    assert counters.peak_bytes - before <= 19 * len(labels) + 4 * k
+    assert counters.peak_bytes - before <= 11 * len(labels) + 9 * k

@@ -1,15 +1,22 @@
 """Rows on disk, or on the host for a GPU, are read a slab at a time."""
 
 import gc
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed.data import shard
 from gpuseed.data.matrices import Matrix
-from tests.calls import FUNCTIONS, SEEDERS, assert_same, call, for_each, whole_numbers
+from tests.calls import (
+    FITS,
+    FUNCTIONS,
+    SEEDERS,
+    assert_same,
+    call,
+    for_each,
+    peak_bytes,
+    whole_numbers,
+)
 from tests.devices import needs_emulator
 from tests.emulator import counters, settings
 
@@ -17,8 +24,8 @@ STORES = ["memmap", "hdf5", "chunked hdf5", "zarr"]
 
 
 @pytest.fixture(autouse=True)
-def small_slabs(monkeypatch):
-    monkeypatch.setattr(shard, "SLAB_BYTES", 4000)
+def small_slabs(tune):
+    tune(slab_bytes=4000)
 
 
 @pytest.fixture
@@ -101,26 +108,42 @@ def test_one_pass_and_sampled_rows_in_order(name, kind, store, reads, on):
     assert k <= sum(map(len, samples)) <= 200 * k
 
 
-@for_each(["afkmc2", "kmeans", "assign"])
+@for_each(["greedy", *FITS])
+def test_many_passes_decode_a_file_once_if_there_is_room(name, store, tune, on):
+    X = whole_numbers(4500, 5)
+    file = store("chunked hdf5", X)
+
+    class Counted:
+        shape, dtype, chunks, rows_read = X.shape, X.dtype, file.chunks, 0
+
+        def __getitem__(self, which):
+            self.rows_read += len(X[which])
+            return file[which]
+
+    tune(slab_bytes=1 << 15)
+    expected, roomy, tight = call(name, on.put(X), X[:8]), Counted(), Counted()
+    assert_same(call(name, roomy, X[:8], device=on.name), expected)
+    tune(max_copy_bytes=0)
+    assert_same(call(name, tight, X[:8], device=on.name), expected)
+    assert roomy.rows_read <= len(X) + 2 < tight.rows_read  # For the dtype and the first center.
+
+
+@for_each(["afkmc2", *FITS, "assign"])
 @pytest.mark.parametrize("kind", ["hdf5", "sparse"])
-def test_streamed_rows_are_never_all_in_memory(name, kind, store, monkeypatch):
-    monkeypatch.setattr(shard, "SLAB_BYTES", 1 << 18)
+def test_without_room_streamed_rows_are_never_all_in_memory(name, kind, store, tune):
+    tune(slab_bytes=1 << 18, max_copy_bytes=0)
     X = np.tile(whole_numbers(100, 512), (100, 1))
     X[X < 15] = 0
     rows = store(kind, X) if kind == "hdf5" else pytest.importorskip("scipy.sparse").csr_array(X)
-    tracemalloc.start()
-    try:
-        call(name, rows, X[:3], **({"init": "afkmc2"} if name == "kmeans" else {}))
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    options = {"init": "afkmc2"} if name in FITS else {}
+    peak = peak_bytes(lambda: call(name, rows, X[:3], **options))
     assert peak < X.nbytes / 3
 
 
 @needs_emulator
 @for_each(["afkmc2", "exact", "assign"])
-def test_only_sampled_rows_stay_on_the_gpu(name, store, monkeypatch):
-    monkeypatch.setattr(shard, "SLAB_BYTES", 1 << 16)
+def test_only_sampled_rows_stay_on_the_gpu(name, store, tune):
+    tune(slab_bytes=1 << 16)
     X = whole_numbers(8000, 64)
     gc.collect()
     counters.reset()
@@ -133,8 +156,8 @@ def test_only_sampled_rows_stay_on_the_gpu(name, store, monkeypatch):
 
 @needs_emulator
 @pytest.mark.parametrize("fits", [True, False])
-def test_kmeans_uploads_once_if_X_fits_and_streams_if_not(fits, monkeypatch):
-    monkeypatch.setattr(shard, "SLAB_BYTES", 1 << 15)
+def test_kmeans_uploads_once_if_X_fits_and_streams_if_not(fits, tune):
+    tune(slab_bytes=1 << 15)
     X = whole_numbers(3000, 64)
     gc.collect()
     counters.reset()

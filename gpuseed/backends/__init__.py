@@ -1,4 +1,4 @@
-"""The same few primitive operations on the CPU and on a GPU."""
+"""The same compute operations on the CPU and on a GPU."""
 
 from __future__ import annotations
 
@@ -6,14 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from .cpu import CpuBackend
-from .interface import Backend, DeviceContext
+from ..tuning import CUDA_TUNING, current_changes, host_tuning
+from .interface import Backend
+from .records import DeviceContext
+from .threads import no_fork
 
 
 def open_backend(context: DeviceContext | None, compute_dtype: np.dtype[Any]) -> Backend:
-    """The backend that computes at `place` (None is the host) in precision `real`."""
+    """The backend for a GPU, or for the host if `context` is None. Each imports its own library."""
     if context is None:
-        return CpuBackend(compute_dtype)
+        with no_fork:
+            from .cpu import CpuBackend
+
+        return CpuBackend(compute_dtype, host_tuning())
     from .cuda import CudaBackend
 
-    return CudaBackend(compute_dtype, context)
+    return CudaBackend(compute_dtype, CUDA_TUNING._replace(**current_changes()), context)

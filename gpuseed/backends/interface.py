@@ -1,153 +1,48 @@
 """What a backend must do. Algorithms touch arrays only through these operations and slicing.
 
-Rows and centers are dense, C-ordered (count, d) arrays of the backend's `real` type, and every
-distance is squared. A distance is the sum of squared differences; products such as x·c only ever
-rule centers out. Indices and labels are int64.
+Centers are dense, C-ordered (k, d) arrays of the compute dtype, and every distance is squared. An
+exact distance is the sum of squared differences; products such as x·c only rule centers out.
+Labels are int32, indices into X are int64, and weights are float64 or None for all 1. Results
+repeat bit for bit, and no operation writes to anything but its outputs.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
-Array: TypeAlias = Any  # A NumPy or a CuPy array: whichever the backend computes on.
-HostArray: TypeAlias = np.ndarray[Any, Any]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from ..tuning import Tuning
+from .records import (
+    Array,
+    Candidates,
+    ClusterSums,
+    Density,
+    DeviceContext,
+    GreedyParams,
+    HostArray,
+    Mixture,
+    Pairs,
+    RngKey,
+    StridedView,
+    Tasks,
+    Totals,
+    Update,
+)
 
-# What `run_chains` reports for a chain that has no winner.
-UNMOVED, AT_ZERO, NOT_FINITE = -1, -2, -3
-
-
-def spans(count: int, size: int) -> list[slice]:
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
-
-
-class DeviceContext(NamedTuple):
-    """A GPU, and the caller's stream on it."""
-
-    device: int
-    stream: Any
-    cupy_caller: bool  # Whether scratch memory may stay in CuPy's current pool.
-    result_allocator: Callable[[int], Any] | None = None  # Another library's, in CuPy's form.
-
-
-class StridedView(NamedTuple):
-    """Rows as the user stores them, in memory that the backend can read."""
-
-    values: Array  # Any strides. bfloat16 is viewed as a 16-bit integer.
-    element: str
-    normalize: bool = False  # Read every row at length 1.
-
-    def cut(self, span: slice) -> StridedView:
-        return StridedView(self.values[span], self.element, self.normalize)
+# Told how many more rows are done, about once a second or more often. It may raise to cancel.
+Report: TypeAlias = Callable[[int], None] | None
 
 
-class Totals(NamedTuple):
-    potential: float  # The weighted sum of the distances.
-    largest: float  # The largest distance among rows of positive weight.
+class Memory(ABC):
+    """Allocation and transfer."""
 
-
-class RngKey(NamedTuple):
-    """One Philox sequence: with an address, it fixes two uniform numbers."""
-
-    key: int
-    purpose: int
-    generation: int
-
-
-class Mixture(NamedTuple):
-    """Draw by weight x bound with probability `share`, and otherwise by weight."""
-
-    share: float
-    potential: float
-    weight: float
-
-
-class Density(NamedTuple):
-    """A row's proposal probability per unit of weight is slope x bound + base."""
-
-    slope: float
-    base: float
-    ceiling: float  # No row's distance / density is above this.
-
-
-class Candidates(NamedTuple):
-    indices: Array
-    rows: Array
-    bounds: Array
-    tests: Array  # Uniform in [0, 1).
-
-    def cut(self, span: slice) -> Candidates:
-        return Candidates(*(array[span] for array in self))
-
-
-class Pairs(NamedTuple):
-    """Row i's pairs are columns[offsets[i]:offsets[i + 1]], with their distances."""
-
-    offsets: Array
-    columns: Array
-    distances: Array
-
-
-class GreedyParams(NamedTuple):
-    """How `pick_greedily` picks, and when it stops."""
-
-    trials: int
-    own_term: bool  # Whether a candidate's own row counts toward its score.
-    most: int
-    potential: float
-    stop_at: float
-
-
-class Points:
-    """Rows or centers, with whatever a backend derives from them to compare them fast.
-
-    Comparisons are made relative to an origin taken from `anchors`, which both sides must share.
-    """
-
-    def __init__(self, values: Array, anchors: Array | None = None) -> None:
-        self.values = values
-        self.anchors = values if anchors is None else anchors
-        self.derived: dict[str, Any] = {}
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def parts(self, size: int, keep: bool) -> Iterator[tuple[int, Points]]:
-        """Runs of `size` points and where each starts. Only with `keep` is derived data reused."""
-        if len(self) <= size:
-            yield 0, self
-            return
-        for span in spans(len(self), size):
-            part = Points(self.values[span], self.anchors)
-            yield span.start, self.derived.setdefault(f"part {span}", part) if keep else part
-
-
-class Group(NamedTuple):
-    """Some neighbouring centers."""
-
-    centers: Points
-    numbers: Array  # Their labels.
-    places: Array  # int32: where each of all k centers stands in the group, or -1.
-    drift: float  # The longest move since the last relabelling, not squared.
-
-
-class Backend(ABC):
-    scratch_bytes: ClassVar[int] = 64 << 20  # The most that one temporary array should take.
-    round_work: ClassVar[float]  # Multiply-adds that take as long as one round of calls.
-    draw_work: ClassVar[float]  # Multiply-adds that take as long as drawing one candidate.
-    skipping_work: ClassVar[float]  # The k·d from which Lloyd's bounds save time.
-    max_suppressed: ClassVar[int]  # The most rows that `suppress` takes.
     context: DeviceContext | None = None
 
-    def __init__(self, compute_dtype: np.dtype[Any]) -> None:
-        self.compute_dtype = compute_dtype
-
-    # Memory
+    def __init__(self, compute_dtype: np.dtype[Any], tuning: Tuning) -> None:
+        self.compute_dtype, self.tuning = compute_dtype, tuning
 
     @abstractmethod
     def active(self) -> Any:
@@ -157,20 +52,11 @@ class Backend(ABC):
         """Gives freed memory back to the system, once a call is over."""
 
     @abstractmethod
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        """Results in order, computed side by side where that helps."""
+    def free_bytes(self) -> int: ...
 
-    @abstractmethod
-    def block_height(self, k: int, d: int) -> int:
-        """How many rows to compare with k centers in one piece of work."""
-
-    @abstractmethod
-    def pass_height(self, d: int) -> int:
-        """How many rows to give `paired` in one piece of work."""
-
-    @abstractmethod
-    def spare_bytes(self) -> int:
-        """How much memory optional speed-ups may take."""
+    def can_copy(self, size: int) -> bool:
+        """Whether there is room for a copy that only saves time."""
+        return size <= self.tuning.max_copy_bytes and 2 * size <= self.free_bytes()
 
     @abstractmethod
     def empty(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array: ...
@@ -179,11 +65,11 @@ class Backend(ABC):
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array: ...
 
     @abstractmethod
-    def fill(self, out: Array, value: float) -> None:
-        """Fills an array of `real`."""
+    def copy(self, source: Array, out: Array | None = None) -> Array: ...
 
     @abstractmethod
-    def copy(self, source: Array, out: Array | None = None) -> Array: ...
+    def convert(self, source: Array, out: Array) -> Array:
+        """Copies int32 to int64, or float64 to float32."""
 
     @abstractmethod
     def upload(self, array: Array) -> Array:
@@ -193,6 +79,23 @@ class Backend(ABC):
     def download(self, array: Array) -> HostArray:
         """The array itself if it is already on the host."""
 
+    def download_all(self, arrays: Sequence[Array]) -> list[HostArray]:
+        """With one wait. Arrays of larger elements must come first."""
+        here = [array for array in arrays if not isinstance(array, np.ndarray)]
+        if len(here) < 2:
+            return list(map(self.download, arrays))
+        ends = np.cumsum([array.nbytes for array in here]).tolist()
+        joined = self.empty(ends[-1], np.uint8)
+        for array, end in zip(here, ends, strict=True):
+            self.copy(array.reshape(-1).view(np.uint8), joined[end - array.nbytes : end])
+        parts = iter(np.split(self.download(joined), ends[:-1]))
+        return [
+            array
+            if isinstance(array, np.ndarray)
+            else next(parts).view(array.dtype).reshape(array.shape)
+            for array in arrays
+        ]
+
     @abstractmethod
     def stream(
         self, read: Callable[[slice], HostArray], slabs: Sequence[slice], pinned: bool
@@ -200,81 +103,128 @@ class Backend(ABC):
         """Brings slabs of host rows within reach. Each is valid until the next is asked for."""
 
     @abstractmethod
-    def take(self, source: Array, indices: Array, out: Array | None = None) -> Array: ...
+    def take(self, source: Array, indices: Array, out: Array | None = None) -> Array:
+        """source[indices], for int32 or int64 indices."""
+
+    @abstractmethod
+    def put(self, target: Array, indices: Array, values: Array) -> None:
+        """target[indices] = values, for distinct int32 or int64 indices."""
 
     @abstractmethod
     def load(
-        self, stored: StridedView, indices: Array | None = None, out: Array | None = None
+        self, rows: StridedView, indices: Array | None = None, out: Array | None = None
     ) -> Array:
         """Stored rows as dense rows: a view if they already are, unless `out` is given."""
+
+    @abstractmethod
+    def pack(self, rows: StridedView, centers: Array) -> StridedView:
+        """The rows with a compact copy for many passes, if that helps and `can_copy` allows.
+
+        `centers` show where the data lies. Later passes may have other centers.
+        """
 
     def dense(self, rows: Array) -> StridedView:
         return StridedView(rows, "float32" if self.compute_dtype.itemsize == 4 else "float64")
 
-    # Distances
 
-    @abstractmethod
-    def paired(self, stored: StridedView, centers: Array, labels: Array | None, out: Array) -> None:
-        """Each row's distance to its label's center, or to the first.
+class Backend(Memory):
+    """The compute operations."""
 
-        It is 0 only for an equal row, and for a zero row that is read at unit length.
-        """
+    # One tile of distances over tasks, with three endings. Without tasks, all rows meet all
+    # centers. Outputs are indexed by row, and a tie goes to the center that its task lists first.
 
     @abstractmethod
     def nearest(
         self,
-        rows: Points,
-        centers: Points,
+        rows: StridedView,
+        centers: Array,
         distances: Array,
         labels: Array | None = None,
         *,
+        tasks: Tasks | None = None,
+        start: Array | None = None,
         limits: Array | None = None,
+        report: Report = None,
     ) -> None:
-        """Lowers each row's distance, and changes its label, if a center is nearer.
+        """Each row's exact nearest center and its distance.
 
-        Ties go to the lowest label. With labels, a distance becomes 0 only for an equal row.
-        With int32 `limits`, and on a GPU no labels, row i sees only centers[:limits[i]].
+        A row that is no nearer to any center than its `start` gets that distance and the label
+        −1. `start` may be `distances` itself. With int32 `limits`, which need `start` and no
+        labels, row i sees only its first limits[i] centers. A row with no finite distance, and a
+        zero row read at length 1, take their first center, at infinity and ZERO_ROW_DISTANCE.
         """
 
-    def nearest_again(
-        self, rows: Points, centers: Points, start: Array, limits: Array, memo: list[Array]
-    ) -> Array:
-        """A copy of `start`, lowered as by `nearest`.
+    @abstractmethod
+    def nearest_several(
+        self,
+        rows: StridedView,
+        centers: Array,
+        count: int,
+        *,
+        tasks: Tasks | None = None,
+        exact: bool = True,
+        report: Report = None,
+    ) -> tuple[Array, Array]:
+        """The (n, count) labels and distances of each row's nearest centers, nearest first.
 
-        Between calls with one `memo`, which the backend may fill, rows are appended, a few centers
-        change, and the last ones may go. Rows whose limit has changed get an arbitrary result.
+        Every task with rows has at least `count` centers. NaN counts as infinity. If not `exact`,
+        a low-precision distance may stand where its error bound is under a sixth of it. A zero
+        row read at length 1 takes its first centers, at ZERO_ROW_DISTANCE if `exact` and else 0.
         """
-        distances = self.copy(start)
-        self.nearest(rows, centers, distances, limits=limits)
-        return distances
 
     @abstractmethod
-    def clear_of(self, rows: Points, centers: Points, radii: Array) -> HostArray:
-        """Whether each row has no center at a distance below its radius."""
+    def pairs_within(
+        self,
+        rows: StridedView,
+        radii: Array,
+        centers: Array,
+        max_pairs: int,
+        *,
+        tasks: Tasks | None = None,
+    ) -> Pairs | None:
+        """At least the pairs at a distance below the row's radius, with their exact distances.
 
-    @abstractmethod
-    def distance_matrix(self, rows: Points, centers: Points, out: Array) -> Array:
-        """Fills `out`. Returns its largest entry, NaN if it has one, as an array of one value."""
-
-    @abstractmethod
-    def close_pairs(self, rows: Points, others: Points, radii: Array, least: int) -> Pairs:
-        """At least the pairs (i, j) at a distance below radii[j].
-
-        Covers the first rows only if scratch memory runs out, but no fewer than `least`.
+        None if there are too many: always above `max_pairs`, and never if all pairs would fit.
         """
+
+    # Other distances
+
+    @abstractmethod
+    def paired_distances(
+        self,
+        rows: StridedView,
+        centers: Array,
+        labels: Array | None,
+        out: Array,
+        report: Report = None,
+    ) -> None:
+        """Each row's distance to its label's center, or to the first.
+
+        It is 0 only for an equal row, and for a zero row that is read at length 1. Other rows
+        whose distance underflows get 1 to 32 times the smallest normal number.
+        """
+
+    @abstractmethod
+    def distance_matrix(
+        self, rows: StridedView, centers: Array, out: Array, report: Report = None
+    ) -> float:
+        """Fills the (n, k) `out`. Returns its largest entry, where NaN counts as infinity."""
 
     # Sampling
 
     @abstractmethod
     def mass_table(self, weights: Array | None, bounds: Array | None) -> Any:
-        """The cumulative distribution of weight x bound in row order. None counts as 1."""
+        """The cumulative distribution of weight x bound in row order. None counts as 1.
+
+        A row of weight 0 has no mass, whatever its bound.
+        """
 
     @abstractmethod
     def totals(self, table: Any) -> Totals: ...
 
     @abstractmethod
     def random_points(
-        self, stream: RngKey, addresses: HostArray, mixture: Mixture, tests: Array
+        self, rng: RngKey, addresses: HostArray, mixture: Mixture, tests: Array
     ) -> Array:
         """A point of the mixture for each address, and its uniform number in `tests`.
 
@@ -295,11 +245,13 @@ class Backend(ABC):
 
     @abstractmethod
     def radii(self, bounds: Array, tests: Array) -> Array:
-        """The smallest distances that are above test x bound."""
+        """The smallest normal distances that are above test x bound."""
 
     @abstractmethod
     def reciprocals(self, values: Array) -> Array:
         """1 / value in float64, or 0 for 0."""
+
+    # Seeding
 
     @abstractmethod
     def run_chains(
@@ -342,56 +294,70 @@ class Backend(ABC):
         least radii[i]. Returns the picked rows, the candidates used up and the potential left.
         """
 
-    # Lloyd
+    # k-means
 
     @abstractmethod
-    def renew_bounds(
+    def sort_by_label(self, labels: Array, k: int) -> tuple[Array, Array]:
+        """The int32 stable order, and where each label starts in it, of shape (k + 1,)."""
+
+    @abstractmethod
+    def add_moves(
         self,
-        rows: Points,
-        group: Group,
-        margin: float,
-        labels: Array,
-        distances: Array,
-        bounds: Array,
-    ) -> Any:
-        """Loosens each row's lower bound on a group by its drift, and measures the bound again
-        where it no longer rules the group out. A row's own center does not count.
-
-        `margin` is a distance's relative error. Returns a note for `relabel_contested`.
-        """
-
-    @abstractmethod
-    def relabel_contested(
-        self,
-        rows: Points,
-        centers: Points,
-        group_of: Array,
-        margin: float,
-        notes: list[Any],
-        labels: Array,
-        distances: Array,
-        bounds: Array,
-    ) -> None:
-        """`nearest`, for the rows whose (groups, rows) `bounds` leave another center a chance.
-
-        The center that a row leaves counts toward its group's bound from then on.
-        """
-
-    @abstractmethod
-    def empty_sums(self, k: int, d: int) -> Array:
-        """Per cluster, in float64: d sums of w (x - anchor), the sum of w, and then one or more
-        parts of the sum of w times the size of the term that was added up."""
-
-    @abstractmethod
-    def moves(
-        self,
-        rows: Array,
+        rows: StridedView,
         weights: Array | None,
         previous: Array | None,
-        labels: Array,
-        anchors: Array,
-    ) -> Callable[[Array], None]:
-        """A function that updates sums for the rows whose label changed.
+        labels: Array | None,
+        references: Array,
+        totals: Array,
+    ) -> None:
+        """Moves rows from their previous cluster's `ClusterSums.totals` to their new one's.
 
-        Calling these in block order makes the sums repeatable.
+        With no `previous` all rows join, and with no `labels` they join cluster 0. Rows of weight
+        0, and zero rows that are read at length 1, add nothing.
+        """
+
+    @abstractmethod
+    def update_centers(
+        self, sums: ClusterSums, change: Array, centers: Array, normalize: bool
+    ) -> Update:
+        """Adds `change` to the sums, and returns the means as new centers.
+
+        A cluster is not filled, and keeps its center, if its weight is at most 1e-6 of its peak,
+        or if under `normalize` its mean is at most 1e-6 long. A mean within 4 epsilons of length 1
+        is not scaled again. A cluster is imprecise if a sum is below 1e-6 of its peak, or if,
+        without `normalize`, its reference's largest value is over 1e4 times its mean's.
+        """
+
+    @abstractmethod
+    def reassign(
+        self,
+        nearest: tuple[Array, Array],
+        weights: Array | None,
+        previous: Array,
+        by_label: tuple[Array, Array],
+        cluster_weights: Array | None,
+        labels: Array,
+    ) -> Array:
+        """Gives each row one of its two `nearest` centers. `by_label` is `previous`, sorted.
+
+        That is the first, unless `cluster_weights` are given. Then it is Hartigan's choice: with
+        N = max(cluster's weight / row's weight, MIN_HARTIGAN_SIZE), the distance to the previous
+        center counts N / (N − 1) times, and another N / (N + 1) times. Rows of weight 0 take the
+        first, and add to no sum.
+
+        Returns float64 (k, 3) sums by previous label: of w x the first distance, of w x (second −
+        first distance) for rows whose first center is their previous one, and of w.
+        """
+
+    @abstractmethod
+    def split_clusters(
+        self, rows: Array, weights: Array, starts: Array, uniforms: Array
+    ) -> tuple[Array, Array]:
+        """Cuts each run of dense rows, from int32 `starts`, in two by weighted 2-means.
+
+        The halves start at the mean and a fifth of the way from it to a row, which the run's
+        uniform number draws by w x distance to the mean. SPLIT_STEPS steps follow, in which a tie
+        goes to the first half. Returns the (2 x runs, d) halves, side by side, and float64
+        (runs, 2) distances per unit of weight: to the mean, and what the cut saves of that. If a
+        half is empty it saves 0, and the halves are arbitrary.
         """

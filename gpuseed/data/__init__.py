@@ -1,1 +1,1 @@
-"""Where X lives: in memory, streamed in slabs, or sharded."""
+"""X as arrays, files and shards, read in place or in slabs."""

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from ..backends import open_backend
-from ..backends.interface import DeviceContext, HostArray
+from ..backends.records import DeviceContext, HostArray
+from ..tuning import Tuning, host_tuning
 from .lists import combine, is_one_kind
 from .matrices import (
     DeviceMatrix,
@@ -25,11 +26,6 @@ from .matrices import (
     is_a,
     precision_for,
 )
-
-MIN_BATCHES = 16  # Fewer are cheap enough to read in place.
-MAX_BATCH_VALUES = 1 << 19
-MAX_COPIED_BYTES = 128 << 20
-MAX_JOINED_ON_GPU_BYTES = 32 << 20
 
 
 class JoinedMatrix(Matrix):
@@ -102,20 +98,22 @@ class GpuBatches(Matrix):
 def as_shards(arrays: Sequence[Any], name: str) -> list[Matrix]:
     """The rows of `arrays`, in order, as few matrices."""
     shards: list[Matrix] = []
-    start, spare_bytes = 0, MAX_COPIED_BYTES
-    for kind, group in groupby(arrays, _array_kind):
+    tuning = host_tuning()
+    start, spare_bytes = 0, tuning.max_joined_bytes
+    for kind, group in groupby(arrays, lambda array: _array_kind(array, tuning)):
         run = list(group)
-        size = _joined_bytes(run, f"{name}[{start}]") if kind and len(run) >= MIN_BATCHES else None
+        joins = kind and len(run) >= tuning.min_batches
+        size = _joined_bytes(run, f"{name}[{start}]") if joins else None
         if size is not None and size <= spare_bytes:
             shards.append(as_rows(combine("concatenate", run), name))
             spare_bytes -= size
         else:
             shards += [as_rows(array, f"{name}[{i}]") for i, array in enumerate(run, start)]
         start += len(run)
-    return list(_join_matrices(shards, spare_bytes))
+    return list(_join_matrices(shards, spare_bytes, tuning))
 
 
-def _array_kind(array: Any) -> tuple[Any, ...] | None:
+def _array_kind(array: Any, tuning: Tuning) -> tuple[Any, ...] | None:
     """Equal for small arrays that their own library can join, so one check serves for all."""
     kind = type(array)
     if kind is np.ndarray:
@@ -127,7 +125,7 @@ def _array_kind(array: Any) -> tuple[Any, ...] | None:
     else:
         return None
     shape = array.shape
-    small = len(shape) == 2 and shape[0] * shape[1] <= MAX_BATCH_VALUES
+    small = len(shape) == 2 and shape[0] * shape[1] <= tuning.max_batch_values
     return (kind, place, array.dtype, shape[1]) if small else None
 
 
@@ -140,16 +138,17 @@ def _row_bytes(matrix: Matrix) -> int:
     return matrix.shape[1] * matrix.values.dtype.itemsize
 
 
-def _matrix_kind(matrix: Matrix) -> tuple[Any, ...] | None:
+def _matrix_kind(matrix: Matrix, tuning: Tuning) -> tuple[Any, ...] | None:
     (n, d), context = matrix.shape, matrix.context
     place = context and (context.device, context.stream.ptr, context.cupy_caller)
-    return (place, matrix.values.dtype, matrix.element, d) if n * d <= MAX_BATCH_VALUES else None
+    small = n * d <= tuning.max_batch_values
+    return (place, matrix.values.dtype, matrix.element, d) if small else None
 
 
-def _join_matrices(matrices: list[Matrix], spare_bytes: int) -> Iterator[Matrix]:
-    for kind, group in groupby(matrices, _matrix_kind):
+def _join_matrices(matrices: list[Matrix], spare_bytes: int, tuning: Tuning) -> Iterator[Matrix]:
+    for kind, group in groupby(matrices, lambda matrix: _matrix_kind(matrix, tuning)):
         run = list(group)
-        if kind is None or len(run) < MIN_BATCHES:
+        if kind is None or len(run) < tuning.min_batches:
             yield from run
             continue
         context, n = run[0].context, sum(part.shape[0] for part in run)
@@ -161,12 +160,12 @@ def _join_matrices(matrices: list[Matrix], spare_bytes: int) -> Iterator[Matrix]
             else:
                 yield GpuBatches(run, context).joined()
         else:
-            yield JoinedMatrix(run if context is None else _gpu_slabs(run, context))
+            yield JoinedMatrix(run if context is None else _gpu_slabs(run, context, tuning))
 
 
-def _gpu_slabs(batches: list[Matrix], context: DeviceContext) -> list[Matrix]:
+def _gpu_slabs(batches: list[Matrix], context: DeviceContext, tuning: Tuning) -> list[Matrix]:
     ends = np.cumsum([batch.shape[0] for batch in batches]) * _row_bytes(batches[0])
-    cuts = np.flatnonzero(np.diff(ends // MAX_JOINED_ON_GPU_BYTES, prepend=-1)).tolist()
+    cuts = np.flatnonzero(np.diff(ends // tuning.joined_slab_bytes, prepend=-1)).tolist()
     return [GpuBatches(batches[a:b], context) for a, b in pairwise([*cuts, len(batches)])]
 
 
@@ -175,7 +174,7 @@ def as_weights_by_shard(parts: Sequence[Any], X: Sequence[Any], name: str) -> li
     if len(parts) != len(X):
         raise ValueError(f"{name} has {len(parts)} shards, but X has {len(X)}")
     heights = [np.shape(array)[0] for array in X]
-    if len(parts) >= MIN_BATCHES and _are_alike(parts, heights):
+    if _are_batches(parts, heights):
         try:
             return [as_weights(combine("concatenate", parts), sum(heights), name)]
         except (TypeError, ValueError):
@@ -183,9 +182,11 @@ def as_weights_by_shard(parts: Sequence[Any], X: Sequence[Any], name: str) -> li
     return [as_weights(parts[i], n, f"{name}[{i}]") for i, n in enumerate(heights)]
 
 
-def _are_alike(parts: Sequence[Any], heights: list[int]) -> bool:
+def _are_batches(parts: Sequence[Any], heights: list[int]) -> bool:
+    tuning = host_tuning()
     return (
-        is_one_kind(parts)
+        len(parts) >= tuning.min_batches
+        and is_one_kind(parts)
         and [part.shape for part in parts] == [(n,) for n in heights]
-        and max(heights) <= MAX_BATCH_VALUES
+        and max(heights) <= tuning.max_batch_values
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from typing import Any, NamedTuple
 
@@ -10,7 +9,8 @@ import numpy as np
 
 from ..backends import open_backend
 from ..backends.cuda.devices import cupy, find_context
-from ..backends.interface import Array, DeviceContext, HostArray, StridedView
+from ..backends.records import Array, DeviceContext, HostArray, StridedView
+from ..backends.threads import no_fork
 from .lists import prepare_list, refuse_masked
 
 _DLPACK_CUDA = (2, 13)  # Device and managed memory.
@@ -82,12 +82,12 @@ def plain(rows: HostArray) -> HostArray:
 
 
 class HostMatrix(Matrix):
-    in_memory = True
     remote = False
 
     def __init__(self, values: HostArray, element: str, pinned: bool = False) -> None:
         super().__init__(values.view(np.uint16) if element == "bfloat16" else values, element)
         self.pinned = pinned
+        self.in_memory = values.itemsize <= 8  # No backend reads long doubles.
         owner: Any = values
         while isinstance(owner, np.ndarray):
             owner = owner.base
@@ -97,13 +97,9 @@ class HostMatrix(Matrix):
 class SparseMatrix(Matrix):
     remote = False
 
-    @functools.cached_property
-    def _by_rows(self) -> Any:
-        """Converted late, so that a shape past the limits is refused first."""
-        return self.values.tocsr()
-
     def read(self, which: slice | HostArray) -> HostArray:
-        return plain(self._by_rows[which].toarray())
+        self.values = self.values.tocsr()  # Late, so that a shape past the limits is refused first.
+        return plain(self.values[which].toarray())
 
 
 class DeviceMatrix(Matrix):
@@ -165,7 +161,8 @@ def as_matrix(value: Any, name: str) -> Matrix:
     if isinstance(value, np.ndarray):
         return _from_host(value, name)
     if is_a(value, "torch", "Tensor"):
-        from .tensors import from_torch
+        with no_fork:
+            from .tensors import from_torch
 
         return from_torch(value, name)
     if is_a(value, "cupy", "ndarray"):

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..backends import open_backend
-from ..backends.interface import Array, Backend, DeviceContext
+from ..backends.interface import Backend
+from ..backends.records import Array, DeviceContext
 from .matrices import is_a
 from .tensors import to_torch
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..backends.cuda.allocator import Allocator
 from ..backends.cuda.devices import cupy, find_context, using
-from ..backends.interface import Array, Backend
+from ..backends.interface import Backend
+from ..backends.records import Array
 from .matrices import DeviceMatrix, HostMatrix, Matrix, element_of
 
 

@@ -19,11 +19,15 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as distributed
 
-from ..backends.interface import Backend, Result
-from ..data.sharded import Executor, Request, answer, on_host
-from ..data.source import Rows, Summary
+from ..backends.threads import Result
+from ..data.shard import Summary
 from ..progress import Progress
 from ..signals import InterruptGuard
+from .base import Executor, Output, Request, add_replies, on_host
+from .threads import ThreadExecutor
+
+# One request for all of a rank's shards that have rows, or one for each of some, by its number.
+Share = Request | dict[int, Request]
 
 POLL_SECONDS = 0.5
 
@@ -47,7 +51,7 @@ class Outcome(NamedTuple):
             return self
         if other.error is not None or self.value is None:
             return other
-        return Outcome.of(lambda: self.value + other.value)
+        return Outcome.of(lambda: add_replies([self.value, other.value]))
 
     def unwrap(self) -> Any:
         if self.error is not None:
@@ -141,11 +145,12 @@ class RankExecutor(Executor):
             if any(value != values[0] for value in values):
                 raise ValueError(f"The ranks must agree on {name}, but have {values}")
 
-    def enlist(self, local: Rows) -> list[Summary]:
-        """Takes this rank's rows, and returns every rank's summary."""
-        self._local, summaries = local, self.gather(local.summary)
-        self._with_rows = sum(summary.n > 0 for summary in summaries)
-        return summaries
+    def enlist(self, local: ThreadExecutor) -> None:
+        """Takes this rank's shards, and learns of all the others."""
+        self._local, local.direct = local, False
+        by_rank: list[list[Summary]] = self.gather(local.summaries)
+        self.summaries = [summary for theirs in by_rank for summary in theirs]
+        self._homes = [(rank, i) for rank, theirs in enumerate(by_rank) for i in range(len(theirs))]
 
     def _broadcast(self, message: Request | Outcome | None = None) -> Any:
         """The first rank's message. None says that a scatter follows."""
@@ -153,18 +158,20 @@ class RankExecutor(Executor):
         distributed.broadcast_object_list(box, self._leader, self._group)
         return box[0]
 
-    def _scatter(self, requests: list[Request | None] | None = None) -> Any:
+    def _scatter(self, requests: list[Share | None] | None = None) -> Any:
         box: list[Any] = [None]
         distributed.scatter_object_list(box, requests, self._leader, self._group)
         return box[0]
 
-    def _reply(self, request: Request | None) -> Any:
+    def _reply(self, share: Share | None) -> Any:
         """On the first rank, returns every rank's outcome, or just their sum."""
-        outcome = Outcome()
-        if request is not None and self._local.summary.n:
-            outcome = self._attempt(lambda: answer(self._local, request), self._prefix)
+        outcome, requests = Outcome(), share
+        if isinstance(share, Request):
+            requests = {i: share for i, part in enumerate(self._local.summaries) if part.n}
+        if isinstance(requests, dict) and requests:
+            outcome = self._attempt(lambda: tuple(self._local.ask(requests)), self._prefix)
         outcome = self._interrupted(outcome)
-        if request is not None and request.summed:
+        if isinstance(share, Request) and share.summed:
             return self._add_up(outcome)
         outcomes = [None] * self.size if self._rank == 0 else None
         distributed.gather_object(outcome, outcomes, self._leader, self._group)
@@ -185,19 +192,24 @@ class RankExecutor(Executor):
 
     def ask(self, requests: dict[int, Request]) -> list[Any]:
         first = next(iter(requests.values()))
-        # A scatter would hold a copy of a common request for each rank. Those without rows skip it.
-        common = len(requests) == self._with_rows and all(r is first for r in requests.values())
-        outcomes = self._round(first if common else None, requests)
+        # A scatter would hold a copy of a common request for each rank.
+        is_for_all = len(requests) == sum(part.n > 0 for part in self.summaries)
+        common = is_for_all and all(request is first for request in requests.values())
+        shares: dict[int, Any] = {}
+        for member, request in requests.items():
+            rank, number = self._homes[member]
+            shares.setdefault(rank, {})[number] = request
+        outcomes = self._round(first if common else None, shares)
         if first.summed:
-            return [outcomes.unwrap()]
+            return list(outcomes.unwrap())
         values = [outcome.unwrap() for outcome in outcomes]  # Idle ranks report Ctrl-C too.
-        return [values[rank] for rank in requests]
+        return [reply for rank in shares for reply in values[rank]]
 
-    def _round(self, common: Request | None, requests: dict[int, Request]) -> Any:
+    def _round(self, common: Request | None, shares: dict[int, Share]) -> Any:
         self._next_poll = math.inf
         with self._guard.allowed(False), torch.cuda.device(self._gpu):
             self._broadcast(common)
-            mine = common or self._scatter(list(map(requests.get, range(self.size))))
+            mine = common or self._scatter(list(map(shares.get, range(self.size))))
             outcomes = self._reply(mine)
         self._next_poll = time.monotonic() + POLL_SECONDS
         return outcomes
@@ -213,7 +225,9 @@ class RankExecutor(Executor):
         outcome, self._others_wait = None, False
         if self._rank == 0:
             progress.on_step, self._next_poll = self._poll, time.monotonic() + POLL_SECONDS
-            outcome = self._interrupted(self._attempt(lambda: on_host(task(), self._local.backend)))
+            outcome = self._interrupted(
+                self._attempt(lambda: on_host(task(), self._local.shards[0].backend))
+            )
             progress.on_step = lambda: None  # Or a cycle would keep the rows' arrays.
         with torch.cuda.device(self._gpu):
             while not isinstance(message := self._broadcast(outcome), Outcome):
@@ -221,5 +235,5 @@ class RankExecutor(Executor):
         self._others_wait = message.error is None
         return message.unwrap()
 
-    def output(self, name: str, members: list[int], backend: Backend) -> Any:
-        return self._local.output(name)
+    def output(self, output: Output) -> Any:
+        return self._local.output(output)

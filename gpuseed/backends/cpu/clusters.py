@@ -1,150 +1,122 @@
-"""Lloyd's bounds and sums on the CPU."""
+"""The operations of k-means on the CPU."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import itertools
 
 import numpy as np
 
-from ..interface import Array, Group, HostArray, Points, spans
-from .distances import CpuDistances, offer
-from .floors import TILE_VALUES, as_centers, as_rows, positions
-from .memory import FEW_COLUMNS, squared_lengths
+from ..records import Array, ClusterSums, StridedView, Update, spans
+from ..threads import allowed_threads
+from . import means, passes, reading
+from .distances import NO_NUMBERS
+from .memory import VALUE_WORK, CpuMemory
+from .sampling import NO_VALUES
 
-FEW_CLUSTERS = 48  # Up to here, a product with a one-hot matrix beats np.bincount.
-MAX_RIVALS = 4  # Per row of a tile. Past that, listing them costs more than a search.
-
-Sums = tuple[HostArray | slice, HostArray]  # Some clusters, and a line of sums for each.
+MAX_PARTIAL_SUMS = 32
 
 
-class CpuClusters(CpuDistances):
-    def renew_bounds(
+class CpuClusters(CpuMemory):
+    def _row_ranges(self, n: int, k: int, row_work: float, line_bytes: int) -> list[slice]:
+        """Ranges that are each worth k partial sums of their own, whatever the threads."""
+        by_time = min(n // (64 * k), int(n * row_work / self.tuning.piece_work))
+        count = min(by_time, self.tuning.scratch_bytes // (k * line_bytes), MAX_PARTIAL_SUMS)
+        return spans(n, max(1, -(-n // max(1, count))))
+
+    def sort_by_label(self, labels: Array, k: int) -> tuple[Array, Array]:
+        ranges = list(enumerate(self._row_ranges(len(labels), k, 4 * VALUE_WORK, 4)))
+        counts = np.zeros((len(ranges), k + 16), np.int32)  # No two threads share a cache line.
+        order, starts = np.empty(len(labels), np.int32), np.zeros(k + 1, np.int32)
+        self.threads.map(
+            lambda r: passes.count_labels(labels, r[1].start, r[1].stop, counts[r[0]]), ranges
+        )
+        counts[:, :k].sum(axis=0).cumsum(out=starts[1:])
+        counts[:, :k] = counts[:, :k].cumsum(axis=0) - counts[:, :k] + starts[:-1]
+        self.threads.map(
+            lambda r: passes.place_labels(labels, r[1].start, r[1].stop, counts[r[0]], order),
+            ranges,
+        )
+        return order, starts
+
+    def add_moves(
         self,
-        rows: Points,
-        group: Group,
-        margin: float,
-        labels: Array,
-        distances: Array,
-        bounds: Array,
-    ) -> list[tuple[HostArray, HostArray] | None]:
-        """Returns the pairs of a row and a center that may be nearer; None stands for too many."""
-        np.sqrt(bounds, out=bounds)
-        bounds *= 1 - margin
-        bounds -= group.drift
-        np.square(np.fmax(bounds, 0, out=bounds), out=bounds)
-        opened = (bounds <= distances * (1 + 2 * margin)).nonzero()[0]
-
-        left, right = as_rows(rows), as_centers(group.centers)
-        height = min(self.cached_height(2 * left.shape[1]), max(256, TILE_VALUES // len(right)))
-        rivals: list[tuple[HostArray, HostArray] | None] = []
-        for span in spans(len(opened), height):
-            chosen = opened[span]
-            some = self.take(left, chosen) if left.flags.c_contiguous else left.T[:, chosen].T
-            floors, own = right @ some.T, group.places[labels[chosen]]
-            members = (own >= 0).nonzero()[0]
-            floors[own[members], members] = np.inf
-            bounds[chosen] = lowest = np.fmax(floors.min(axis=0), 0)
-            reach = distances[chosen]
-            close = (lowest <= reach).nonzero()[0]
-            j, i = positions(~(floors.take(close, axis=1) > reach[close]))
-            few = len(i) <= MAX_RIVALS * len(chosen)
-            rivals.append((chosen[close[i]], group.numbers[j]) if few else None)
-        return rivals
-
-    def relabel_contested(
-        self,
-        rows: Points,
-        centers: Points,
-        group_of: Array,
-        margin: float,
-        notes: list[Any],
-        labels: Array,
-        distances: Array,
-        bounds: Array,
-    ) -> None:
-        rivals = [pairs for note in notes for pairs in note]
-        old_labels, old_distances = labels.copy(), distances.copy()
-        if any(pairs is None for pairs in rivals):
-            self.nearest(rows, centers, distances, labels)
-        elif rivals:
-            i, j = map(np.concatenate, zip(*rivals, strict=True))
-            offer(i, j, self.direct(rows.values, i, centers.values, j), distances, labels)
-        moved = (labels != old_labels).nonzero()[0]
-        left_behind = group_of[old_labels[moved]], moved
-        bounds[left_behind] = np.minimum(bounds[left_behind], old_distances[moved])
-
-    def empty_sums(self, k: int, d: int) -> Array:
-        return np.zeros((k, d + 2))
-
-    def moves(
-        self,
-        rows: Array,
+        rows: StridedView,
         weights: Array | None,
         previous: Array | None,
+        labels: Array | None,
+        references: Array,
+        totals: Array,
+    ) -> None:
+        n, (k, d), source = (
+            len(rows.values),
+            references.shape,
+            reading.source_of(rows, references.dtype),
+        )
+        row_work = VALUE_WORK * (d + 8 if previous is None else d / 8 + 4)
+        ranges = self._row_ranges(n, k, row_work, 8 * (d + 2))
+        partial = [totals] + [np.zeros((k + 4, d + 2))[:k] for _ in ranges[1:]]
+        # Threads that share rows split the clusters, which changes the order of no sum.
+        is_large = n * row_work > 2 * self.tuning.piece_work and len(ranges) < MAX_PARTIAL_SUMS
+        sharers = -(-allowed_threads() // len(ranges)) if is_large else 1
+        given = NO_VALUES if weights is None else weights
+        moves = [NO_NUMBERS if array is None else array for array in (previous, labels)]
+
+        def work(piece: tuple[int, slice]) -> None:
+            span, clusters = ranges[piece[0]], piece[1]
+            means.add_moves(
+                *(source, (span.start, span.stop), (clusters.start, clusters.stop), given, *moves),
+                *(references, partial[piece[0]], np.empty(reading.BATCH, np.int64)),
+                *reading.batch_scratch(source, references),
+            )
+
+        pieces = list(itertools.product(range(len(ranges)), spans(k, -(-k // sharers))))
+        self.threads.map(work, pieces, max(1, self.tuning.scratch_bytes // (256 * d)))
+        for part in partial[1:]:
+            totals += part
+
+    def update_centers(
+        self, sums: ClusterSums, change: Array, centers: Array, normalize: bool
+    ) -> Update:
+        (k, d), moved, filled = centers.shape, np.empty_like(centers), np.empty(len(centers), bool)
+
+        def work(first: int, stop: int) -> tuple[float, int, int]:
+            return means.update_centers(
+                tuple(sums), change, centers, normalize, first, stop, moved, filled
+            )
+
+        return Update(moved, filled, np.sum(self.in_pieces(work, k, 8 * VALUE_WORK * d), axis=0))
+
+    def reassign(
+        self,
+        nearest: tuple[Array, Array],
+        weights: Array | None,
+        previous: Array,
+        by_label: tuple[Array, Array],
+        cluster_weights: Array | None,
         labels: Array,
-        anchors: Array,
-    ) -> Callable[[Array], None]:
-        if previous is None:
-            moved, clusters, signed = np.arange(len(rows)), labels, np.ones(len(rows))
-        else:
-            changed = (previous != labels).nonzero()[0]
-            moved = np.concatenate([changed, changed])
-            clusters = np.concatenate([labels[changed], previous[changed]])
-            signed = np.repeat([1.0, -1.0], len(changed))
-        if weights is not None:
-            signed *= weights[moved]
-        k, d = anchors.shape
-        if d <= FEW_COLUMNS and k <= len(moved):
-            parts = [self._sum_columns(self.take(rows, moved), signed, clusters, anchors)]
-        else:
-            # Sorted by cluster, a run of moves touches few clusters.
-            order = np.argsort(clusters.astype(np.min_scalar_type(k)), kind="stable")
-            runs = [order[span] for span in spans(len(order), max(16, self.cached_height(4 * d)))]
-            parts = [
-                self._sum_runs(self.take(rows, moved[run]), signed[run], clusters[run], anchors)
-                for run in runs
-            ]
+    ) -> Array:
+        k = len(by_label[1]) - 1
+        given, sizes = (
+            NO_VALUES if array is None else array for array in (weights, cluster_weights)
+        )
 
-        def add_to(sums: HostArray) -> None:
-            for touched, part in parts:
-                sums[touched] += part
+        def work(span: slice) -> Array:
+            costs = np.zeros((k + 4, 3))[:k]
+            means.reassign(*nearest, given, previous, sizes, span.start, span.stop, labels, costs)
+            return costs
 
-        return add_to
+        return sum(self.threads.map(work, self._row_ranges(len(labels), k, 16 * VALUE_WORK, 24)))
 
-    def _sum_columns(
-        self, rows: HostArray, weights: HostArray, clusters: HostArray, anchors: HostArray
-    ) -> Sums:
-        offsets = np.subtract(rows.T, self.take(anchors, clusters).T, dtype=np.float64, order="C")
-        terms = [*(offsets * weights), weights, np.abs(offsets).sum(axis=0) * weights]
-        return slice(None), np.transpose([np.bincount(clusters, t, len(anchors)) for t in terms])
+    def split_clusters(
+        self, rows: Array, weights: Array, starts: Array, uniforms: Array
+    ) -> tuple[Array, Array]:
+        runs, d = len(uniforms), rows.shape[1]
+        out = self.zeros((2 * runs, d)), np.empty((runs, 2))
 
-    def _sum_runs(
-        self, rows: HostArray, weights: HostArray, clusters: HostArray, anchors: HostArray
-    ) -> Sums:
-        """`clusters` is sorted, and `rows` is overwritten."""
-        count, d = rows.shape
-        is_start = np.concatenate([[True], clusters[1:] != clusters[:-1]])
-        starts, runs = is_start.nonzero()[0], is_start.cumsum() - 1
-        # Sums of float32 have digits to spare, so their anchors can come off afterwards.
-        spare_digits = rows.itemsize == 4
-        if spare_digits:
-            terms = rows.astype(np.float64)
-            sizes = np.sqrt(squared_lengths(terms))
-        else:
-            terms = np.subtract(rows, self.take(anchors, clusters), out=rows)
-            sizes = np.abs(terms) @ np.ones(d)
-        sums = np.empty((len(starts), d + 2))
-        if len(starts) <= min(FEW_CLUSTERS, 4 * d):
-            one_hot = np.zeros((len(starts), count))
-            one_hot[runs, np.arange(count)] = weights
-            sums[:, :d] = one_hot @ terms
-        else:
-            cells = (runs[:, None] * d + np.arange(d)).reshape(-1)
-            terms *= weights[:, None]
-            sums[:, :d] = np.bincount(cells, terms.reshape(-1)).reshape(-1, d)
-        sums[:, d] = np.add.reduceat(weights, starts)
-        sums[:, d + 1] = np.add.reduceat(weights * sizes, starts)
-        if spare_digits:
-            sums[:, :d] -= sums[:, d : d + 1] * self.take(anchors, clusters[starts])
-        return clusters[starts], sums
+        def work(first: int, stop: int) -> None:
+            means.split_clusters(
+                rows, weights, starts, uniforms, first, stop, self.empty(2 * d), *out
+            )
+
+        self.in_pieces(work, runs, 4 * VALUE_WORK * (d + 16) * (len(rows) / runs + 1))
+        return out

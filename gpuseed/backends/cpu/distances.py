@@ -1,189 +1,244 @@
-"""Distances on the CPU: floors rule most centers out, and direct differences decide."""
+"""Distances on the CPU: which tile runs, and how its work is shared out."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ..interface import Array, HostArray, Points, StridedView, spans
-from .floors import TILE_VALUES, TILE_WIDTH, Tile, as_centers, as_rows, positions, slack, tiles
-from .memory import CpuMemory, squared_lengths
+from ..interface import Report
+from ..records import Array, HostArray, Pairs, StridedView, Tasks
+from . import endings, packing, passes, reading, selection, simd, tile
+from .memory import VALUE_WORK, CpuMemory
+from .packing import Packed
+from .registers import BYTE_PRODUCTS, DIFFERENCES, HAS_BYTE_PRODUCTS, PRODUCTS, TERMS
+from .tile import Job
 
-# A product that lost more than five bits to cancellation is redone by direct differences.
-TRUSTED_SHARE = 1 / 32
-
-
-def _sum_squares(differences: HostArray, out: HostArray | None = None) -> HostArray:
-    sums = squared_lengths(differences, out)
-    zero = (sums == 0).nonzero()[0]
-    if len(zero):  # Underflow must never pass for a duplicate.
-        suspects = differences.take(zero, axis=0)
-        if suspects.any():
-            sums[zero[suspects.any(axis=1)]] = np.finfo(sums.dtype).tiny
-    return sums
-
-
-def offer(
-    i: HostArray,
-    numbers: HostArray,
-    measured: HostArray,
-    distances: HostArray,
-    labels: HostArray | None,
-) -> None:
-    """Row i[p] takes center numbers[p] if it is nearer, or as near and lower. Rows may repeat."""
-    if labels is not None:
-        labels[i[measured < distances[i]]] = np.iinfo(np.int64).max
-    np.minimum.at(distances, i, np.fmin(measured, np.inf))
-    if labels is not None:
-        best = measured == distances[i]
-        np.minimum.at(labels, i[best], numbers[best])
+CHUNK = 2048  # The centers whose values a tile holds at once: a quarter of a megabyte.
+MATRIX_CHUNK = 128
+PAIRS_AT_ONCE = 1 << 16
+NO_NUMBERS = np.empty(0, np.int32)
 
 
 class CpuDistances(CpuMemory):
-    def paired(self, stored: StridedView, centers: Array, labels: Array | None, out: Array) -> None:
-        count, d = stored.values.shape
-        height = self.cached_height(2 * d)
-        buffer = self.empty((min(height, count), d))
-        in_place = self.is_dense(stored) and not stored.normalize
-        # Subtracting a whole block at once spares NumPy a loop per row.
-        own = centers[:1].repeat(len(buffer), axis=0) if labels is None else buffer
-        for span in spans(count, height):
-            differences = buffer[: span.stop - span.start]
-            rows = stored.values[span] if in_place else self.load(stored.cut(span), out=differences)
-            if labels is not None:
-                own = self.take(centers, labels[span], differences if in_place else None)
-            _sum_squares(np.subtract(rows, own[: len(rows)], out=differences), out[span])
-        if stored.normalize:  # A zero row is about as far as the center is long.
-            length = squared_lengths(centers)[0 if labels is None else labels]
-            suspects = np.flatnonzero(out == length)
-            out[suspects[~self.load(stored, suspects).any(axis=1)]] = 0
+    def _mode(self, n: int, listed: int, d: int) -> int:
+        """For n rows that each meet `listed` centers."""
+        if d <= tile.MAX_DIRECT_COLUMNS:
+            return DIFFERENCES
+        tuning = self.tuning
+        pays = listed >= tuning.min_filter_centers and n * listed * d >= tuning.min_filter_work
+        return BYTE_PRODUCTS if pays and HAS_BYTE_PRODUCTS else PRODUCTS
 
-    def direct(self, rows: HostArray, i: HostArray, centers: HostArray, j: HostArray) -> HostArray:
-        """The distance from rows[i] to centers[j], pair by pair."""
-        out = self.empty(len(i))
-        for span in spans(len(i), self.cached_height(4 * rows.shape[1])):
-            differences = self.take(rows, i[span])
-            differences -= self.take(centers, j[span])
-            _sum_squares(differences, out[span])
-        return out
+    def _origin(self, centers: HostArray) -> HostArray:
+        origin = self.empty(centers.shape[1])
+        packing.find_origin(centers, origin)
+        return origin
 
-    def _center_parts(self, centers: Points) -> Iterable[tuple[int, Points]]:
-        """All threads share the prepared parts, unless those would take too much memory."""
-        return centers.parts(TILE_WIDTH, keep=centers.values.nbytes <= self.scratch_bytes)
+    def _packed(
+        self, rows: StridedView, mode: int, origin: HostArray, alone: bool = False
+    ) -> Packed:
+        (n, d), size = rows.values.shape, self.compute_dtype.itemsize
+        if mode == DIFFERENCES:
+            return Packed(mode, origin, rows.values.view(np.uint8), self.empty((0, TERMS)))
+        width = simd.VECTOR_BYTES // size
+        row_bytes = -(-d // width) * width if mode == BYTE_PRODUCTS else d * size
+        values = np.empty(n * row_bytes + 64, np.uint8)
+        values = values[-values.ctypes.data % 64 :][: n * row_bytes].reshape(n, row_bytes)
+        packed = Packed(mode, origin, values, self.empty((n, TERMS)))
+        source = reading.source_of(rows, self.compute_dtype)
 
-    def _shares(self, count: int, k: int, d: int) -> list[slice]:
-        """Rows split into pieces that are each worth a thread's while."""
-        worthwhile = min(
-            self.threads.count, int(count * k * (d + 16) / self.round_work), count // 64
+        def work(first: int, stop: int) -> None:
+            packing.pack_rows(source, first, stop, packed, *reading.batch_scratch(source, origin))
+
+        if alone:
+            work(0, n)
+        else:
+            self.in_pieces(work, n, 2 * VALUE_WORK * d)
+        return packed
+
+    def pack(self, rows: StridedView, centers: Array) -> StridedView:
+        n, d = rows.values.shape
+        pays = self._mode(n, len(centers), d) == BYTE_PRODUCTS and self.can_copy(n * (d + 64))
+        # Even a copy of no rows fixes the origin, so that estimates do not depend on free memory.
+        kept = rows if pays else rows.cut(slice(0, 0))
+        return rows._replace(packed=self._packed(kept, BYTE_PRODUCTS, self._origin(centers)))
+
+    def _job(
+        self, rows: StridedView, centers: HostArray, packed: Packed, tasks: Tasks | None, chunk: int
+    ) -> Job:
+        if tasks is None:
+            ends = np.array([0, len(rows.values)], np.int32), np.array([0, len(centers)])
+            tasks = Tasks(None, ends[0], None, ends[1], len(centers))
+        kept = rows.packed if packed.mode == BYTE_PRODUCTS else None
+        return Job(
+            reading.source_of(rows, self.compute_dtype),
+            kept or Packed(packed.mode, packed.origin, packed.values[:0], packed.terms[:0]),
+            *(NO_NUMBERS if tasks.rows is None else tasks.rows, tasks.row_starts, centers, packed),
+            *(NO_NUMBERS if tasks.centers is None else tasks.centers, tasks.center_starts),
+            min(chunk, tasks.max_centers),
         )
-        workers = 1 if self.threads.alone else max(1, worthwhile)
-        rounds = -(-count // (workers * self.block_height(k, d)))
-        return spans(count, -(-count // (workers * rounds)))
+
+    def _scan(
+        self,
+        run: Callable[[Job, int, int, HostArray], int],
+        rows: StridedView,
+        centers: HostArray,
+        tasks: Tasks | None,
+        report: Report = None,
+        *,
+        exact: bool = True,
+        chunk: int = CHUNK,
+        extra_work: int = 0,
+    ) -> None:
+        """Runs an ending over all rows. Where the 8-bit filter fails, products take over."""
+        n, d = rows.values.shape
+        listed = (
+            len(centers)
+            if tasks is None
+            else int(tasks.center_starts[-1]) // (len(tasks.center_starts) - 1)
+        )
+        if exact:  # These endings read the rows anyway.
+            rows = rows._replace(packed=None)
+        origin = rows.packed.origin if rows.packed else self._origin(centers)
+        jobs: dict[int, Job] = {}
+
+        def job_for(mode: int, alone: bool) -> Job:
+            if mode not in jobs:
+                packed = self._packed(self.dense(centers), mode, origin, alone)
+                jobs[mode] = self._job(rows, centers, packed, tasks, chunk)
+            return jobs[mode]
+
+        preferred = job_for(self._mode(n, listed, d), alone=False)
+
+        def work(first: int, stop: int) -> None:
+            # Estimates differ between the tiles, so there each piece must find out for itself.
+            job = jobs[PRODUCTS] if exact and PRODUCTS in jobs else preferred
+            scratch = tile.new_scratch(job)
+            first = run(job, first, stop, scratch)
+            if first < stop:
+                run(job_for(PRODUCTS, alone=True), first, stop, scratch)
+
+        row_work = (listed + VALUE_WORK) * (d + 16) + extra_work
+        self.in_pieces(work, n, row_work, report, tile.scratch_bytes(d, preferred.chunk))
 
     def nearest(
         self,
-        rows: Points,
-        centers: Points,
+        rows: StridedView,
+        centers: Array,
         distances: Array,
         labels: Array | None = None,
         *,
+        tasks: Tasks | None = None,
+        start: Array | None = None,
         limits: Array | None = None,
+        report: Report = None,
     ) -> None:
-        if not len(rows) or not len(centers):
-            return
+        inputs = distances[:0] if start is None else start, NO_NUMBERS if limits is None else limits
+        outputs = distances, NO_NUMBERS if labels is None else labels
+        self._scan(
+            lambda *piece: endings.nearest(*piece, *inputs, *outputs), rows, centers, tasks, report
+        )
 
-        def lower_share(span: slice) -> None:
-            share = Points(rows.values[span], centers.anchors)
-            if "rows" in rows.derived:
-                share.derived["rows"] = rows.derived["rows"][span]
-            lowest, owners = distances[span], None if labels is None else labels[span]
-            for first, part in self._center_parts(centers):
-                reach = None if limits is None else limits[span] - first
-                if reach is None or reach.max() > 0:
-                    for band, tile in tiles(share, part, reach):
-                        mine = lowest[band], None if owners is None else owners[band]
-                        self._lower(tile, share.values[band], part.values, first, *mine)
-
-        self.threads.each(lower_share, self._shares(len(rows), *centers.values.shape))
-
-    def nearest_again(
-        self, rows: Points, centers: Points, start: Array, limits: Array, memo: list[Array]
-    ) -> Array:
-        if len(rows) * centers.values.size < self.round_work / 2:
-            return super().nearest_again(rows, centers, start, limits, memo)
-        distances, labels = start.copy(), np.full(len(rows), -1)
-        stale = np.ones(len(rows), bool)
-        if memo:
-            old_centers, old_distances, old_labels = memo
-            differs = np.zeros(len(old_centers) + 1, bool)  # The last stands for the label -1.
-            differs[: len(centers)] = (old_centers[: len(centers)] != centers.values).any(axis=1)
-            changed, count = differs.nonzero()[0], len(old_labels)
-            stale[:count] = differs[np.minimum(old_labels, len(centers))]
-            distances[:count], labels[:count] = old_distances, old_labels
-            places, news = np.full(len(rows), -1), Points(centers.values[changed], centers.anchors)
-            reach = changed.searchsorted(limits).astype(np.int32)
-            self.nearest(rows, news, distances, places, limits=reach)
-            labels[places >= 0] = changed[places[places >= 0]]
-        redo = stale.nonzero()[0]
-        some = Points(self.take(rows.values, redo), centers.anchors) if memo else rows
-        lowest, owners = start[redo], np.full(len(redo), -1)
-        self.nearest(some, centers, lowest, owners, limits=limits[redo])
-        distances[redo], labels[redo] = lowest, owners
-        memo[:] = centers.values.copy(), distances, labels
-        return distances
-
-    def _lower(
+    def nearest_several(
         self,
-        tile: Tile,
-        rows: HostArray,
-        centers: HostArray,
-        first_label: int,
-        distances: HostArray,
-        labels: HostArray | None,
+        rows: StridedView,
+        centers: Array,
+        count: int,
+        *,
+        tasks: Tasks | None = None,
+        exact: bool = True,
+        report: Report = None,
+    ) -> tuple[Array, Array]:
+        shape = len(rows.values), count
+        out, in_registers = (
+            (self.empty(shape, np.int32), self.empty(shape)),
+            count <= 2 and not exact,
+        )
+
+        def run(*piece: Any) -> int:
+            if in_registers:
+                return selection.nearest_two(*piece, *out)
+            shortlists = self.empty(selection.shortlists_shape(count))
+            return selection.nearest_several(*piece, shortlists, exact, *out)
+
+        chunk = 256 if in_registers else max(CHUNK, min(32 * count, 16 * CHUNK), count)
+        self._scan(
+            run, rows, centers, tasks, report, exact=exact, chunk=chunk, extra_work=1000 * count
+        )
+        return out
+
+    def pairs_within(
+        self,
+        rows: StridedView,
+        radii: Array,
+        centers: Array,
+        max_pairs: int,
+        *,
+        tasks: Tasks | None = None,
+        limits: Array = NO_NUMBERS,
+    ) -> Pairs | None:
+        parts: dict[int, list[HostArray]] = {}
+        room = PAIRS_AT_ONCE + 32 * (len(centers) if tasks is None else tasks.max_centers)
+        sizes = [0]
+
+        def run(job: Job, first: int, stop: int, scratch: HostArray) -> int:
+            found = self.empty(room, np.int32), self.empty(room, np.int32), self.empty(room)
+            full = True
+            while full and sum(sizes) <= max_pairs:
+                reached, size, full = endings.pairs_within(
+                    job, first, stop, scratch, radii, limits, found
+                )
+                parts[first], first = [column[:size].copy() for column in found], reached
+                sizes.append(size)
+            return stop if full else first
+
+        self._scan(run, rows, centers, tasks)
+        if sum(sizes) > max_pairs:
+            return None
+        owners, partners, distances = (
+            np.concatenate([parts[first][i] for first in sorted(parts)]) for i in range(3)
+        )
+        order, starts = self.sort_by_label(owners, len(centers))
+        return Pairs(starts, self.take(partners, order), self.take(distances, order))
+
+    def suppress(self, rows: Array, radii: Array) -> HostArray:
+        earlier, kept = np.arange(len(rows), dtype=np.int32), np.ones(len(rows), bool)
+        pairs = self.pairs_within(self.dense(rows), radii, rows, len(rows) ** 2, limits=earlier)
+        assert pairs is not None
+        passes.suppress(pairs.starts, pairs.rows, kept)
+        return kept
+
+    def paired_distances(
+        self,
+        rows: StridedView,
+        centers: Array,
+        labels: Array | None,
+        out: Array,
+        report: Report = None,
     ) -> None:
-        seen = tile.lowest != np.inf
-        hopeful = (seen > (tile.lowest > distances)).nonzero()[0]
-        if not len(hopeful):
-            return
-        if 2 * len(hopeful) > len(rows) and seen.all():  # Whole arrays spare the indexing.
-            differences = self.take(centers, tile.favourites)
-            measured = _sum_squares(np.subtract(rows, differences, out=differences))
-            if labels is not None:
-                numbers = tile.favourites + first_label
-                wins = (measured < distances) | ((measured == distances) & (numbers < labels))
-                labels += wins * (numbers - labels)
-            np.fmin(distances, measured, out=distances)
-        else:
-            chosen = tile.favourites[hopeful]
-            measured = self.direct(rows, hopeful, centers, chosen)
-            offer(hopeful, chosen + first_label, measured, distances, labels)
+        source, chosen = (
+            reading.source_of(rows, out.dtype),
+            NO_NUMBERS if labels is None else labels,
+        )
 
-        i, j = tile.rivals(hopeful, distances)
-        if len(i) > 4 * len(rows):  # Rows of NaN rule nothing out, and are refused later.
-            finite = np.isfinite(np.abs(rows).max(axis=1))[i]
-            i, j = i[finite], j[finite]
-        if len(i):
-            offer(i, j + first_label, self.direct(rows, i, centers, j), distances, labels)
+        def work(first: int, stop: int) -> None:
+            scratch = reading.batch_scratch(source, out)
+            passes.paired_distances(source, first, stop, centers, chosen, out, *scratch)
 
-    def clear_of(self, rows: Points, centers: Points, radii: Array) -> HostArray:
-        distances = radii.copy()
-        self.nearest(rows, centers, distances)
-        return distances >= radii
+        self.in_pieces(work, len(out), VALUE_WORK * (source.d + 4), report, 256 * source.d)
 
-    def distance_matrix(self, rows: Points, centers: Points, out: Array) -> Array:
-        tops, restored = [], 1 / (1 - slack(rows.values))
-        left = as_rows(Points(rows.values, centers.anchors))
-        left[:, -2] *= restored
-        # If x and c are close, they are about equally far from the origin.
-        trusted = np.abs(left[:, -2:-1]) * (2 * TRUSTED_SHARE) + np.finfo(self.compute_dtype).tiny
-        for first, part in self._center_parts(centers):
-            right = as_centers(part).copy()
-            right[:, -1] *= restored
-            for span in spans(len(left), max(256, TILE_VALUES // len(right))):
-                tile = out[span, first : first + len(right)]
-                np.matmul(left[span], right.T, out=tile)
-                i, j = positions(~(tile > trusted[span]))
-                tile[i, j] = self.direct(rows.values[span], i, part.values, j)
-                tops.append(tile.max())
-        return np.max(tops, keepdims=True)
+    def distance_matrix(
+        self, rows: StridedView, centers: Array, out: Array, report: Report = None
+    ) -> float:
+        k, d = centers.shape
+        mode = DIFFERENCES if d <= tile.MAX_DIRECT_COLUMNS else PRODUCTS
+        packed = self._packed(self.dense(centers), mode, self._origin(centers))
+        job = self._job(rows, centers, packed, None, MATRIX_CHUNK)
+
+        def work(first: int, stop: int) -> float:
+            transposed = self.empty(32 * (job.chunk + 32))
+            return endings.store_all(job, first, stop, tile.new_scratch(job), transposed, out)
+
+        row_work, size = (k + VALUE_WORK) * (d + 64), tile.scratch_bytes(d, job.chunk)
+        return max(self.in_pieces(work, len(out), row_work, report, size))

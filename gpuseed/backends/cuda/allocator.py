@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..interface import DeviceContext
+from ..records import DeviceContext
 from .devices import cupy
 
 KEPT_BYTES = 128 << 20  # Freeing costs more than a small call, so this much stays pooled.

@@ -1,82 +1,126 @@
-"""Lloyd's bounds and sums on a GPU."""
+"""The operations of k-means on a GPU. None of them waits for it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from ..interface import Array, Group, Points
-from .distances import CudaDistances
-from .memory import WARP, blocks
+from ..records import MIN_HARTIGAN_SIZE, SPLIT_STEPS, Array, ClusterSums, StridedView, Update
+from .memory import THREADS, WARP, blocks, element_strides, lanes_for
 from .sorting import CudaSorting
 
-MOVES_PER_BLOCK = 1024
+# Enough to fill any GPU. The GPU's own size would make the order of sums depend on it.
+FULL_GRID_THREADS = 1 << 18
+MAX_PIECES = 1 << 15
+MIN_PIECE_LENGTH = 64
+SPLIT_THREADS = 128
 
 
-class CudaClusters(CudaDistances, CudaSorting):
-    def renew_bounds(
+class Runs(NamedTuple):
+    """See kernels/runs.cuh."""
+
+    starts: Array  # uint32 (k + 1,)
+    k: int
+    pieces: int
+    continued: Array  # int32 (pieces,)
+    partial_sums: Array  # float64 (pieces, width)
+
+
+class CudaClusters(CudaSorting):
+    def _runs(self, starts: Array, max_items: int, lanes: int, width: int) -> Runs:
+        by_memory = self.tuning.scratch_bytes // (8 * width)
+        by_work = min(blocks(max_items, MIN_PIECE_LENGTH), FULL_GRID_THREADS // lanes)
+        pieces = max(1, min(by_memory, by_work, MAX_PIECES))
+        scratch = self.empty(pieces, np.int32), self.empty((pieces, width), np.float64)
+        return Runs(starts.view(np.uint32), len(starts) - 1, pieces, *scratch)
+
+    def _add_partial_sums(self, runs: Runs, sums: Array) -> None:
+        width = sums.shape[1]
+        lanes, warps = lanes_for(width), min(blocks(runs.pieces, 64), THREADS // WARP)
+        grid = runs.pieces, min(blocks(width, lanes), 8)
+        self.kernel("add_partial_sums")(grid, warps * WARP, *runs, width, lanes, sums)
+
+    def add_moves(
         self,
-        rows: Points,
-        group: Group,
-        margin: float,
-        labels: Array,
-        distances: Array,
-        bounds: Array,
-    ) -> None:
-        m, centers, ending = len(rows), group.centers, (labels, group.places, bounds)
-        opened = self.new_selection(m)
-        self.launch("open_rows", m, bounds, distances, m, group.drift, margin, opened)
-        if self.uses_tensor_cores(rows, centers):
-            self.tensor_tile("tensor_minimum", rows, opened, centers, *ending)
-        else:
-            self.direct_tile("tile_minimum", rows, opened, centers, None, *ending)
-
-    def relabel_contested(
-        self,
-        rows: Points,
-        centers: Points,
-        group_of: Array,
-        margin: float,
-        notes: list[Any],
-        labels: Array,
-        distances: Array,
-        bounds: Array,
-    ) -> None:
-        groups, m = bounds.shape
-        contested = self.new_selection(m)
-        self.launch(
-            "contested_rows", m, bounds, groups, distances, labels, group_of, m, margin, contested
-        )
-        self.nearest(rows, centers, distances, labels, selection=contested)
-
-    def empty_sums(self, k: int, d: int) -> Array:
-        return self.zeros((k, d + 1 + blocks(d, WARP)), np.float64)
-
-    def moves(
-        self,
-        rows: Array,
+        rows: StridedView,
         weights: Array | None,
         previous: Array | None,
-        labels: Array,
-        anchors: Array,
-    ) -> Callable[[Array], None]:
-        m, (k, d) = len(rows), anchors.shape
-        keys = self.empty(m if previous is None else 2 * m, np.int32)
-        self.launch("move_keys", m, previous, labels, m, k, keys)
-        order, starts = self.sort_by_label(keys, k + 1)
-        warps, across = min(WARP, blocks(m, 8 * k)), blocks(d, WARP)
-        # A few large clusters would leave most of the GPU idle.
-        copies = min(2 * self.hardware.multiprocessors // (k * across), m // (k * MOVES_PER_BLOCK))
-
-        def add_to(sums: Array) -> None:
-            out = self.zeros((copies, *sums.shape), np.float64) if copies > 1 else sums
-            self.kernel("add_moves")(
-                *((k, across, max(copies, 1)), warps * WARP),
-                *(rows, weights, m, d, order, starts, anchors, out),
+        labels: Array | None,
+        references: Array,
+        totals: Array,
+    ) -> None:
+        n, (k, d), both_ways = len(rows.values), references.shape, previous is not None
+        if not n:
+            return
+        if both_ways or (labels is not None and k > 1):
+            order, starts = self.sort_moves(n, previous, labels, k)
+        else:
+            order, starts = None, self.upload(np.array([0, n], np.uint32))
+        scales = self.empty(n) if rows.normalize else None
+        if rows.normalize:
+            self.launch_on_rows(
+                "moved_row_scales", rows, None, references, labels, previous, scales
             )
-            if copies > 1:
-                self.launch("add_copies", sums.size, out, copies, sums.size, sums)
+        lanes = lanes_for(d)
+        runs = self._runs(starts, n << both_ways, lanes, d + 2)
+        self.launch(
+            "add_moves",
+            (runs.k + runs.pieces) * lanes,
+            *(*runs, order, both_ways, rows.values, *element_strides(rows.values), d, lanes),
+            *(scales, weights, references, totals),
+            variant=f"ELEMENT={rows.element}",
+        )
+        self._add_partial_sums(runs, totals)
 
-        return add_to
+    def update_centers(
+        self, sums: ClusterSums, change: Array, centers: Array, normalize: bool
+    ) -> Update:
+        k, d = centers.shape
+        lanes = lanes_for(blocks(d, 4))
+        threads = min(k * lanes, FULL_GRID_THREADS)
+        update = Update(self.empty((k, d)), self.empty(k, np.bool_), self.empty(3, np.float64))
+        count = blocks(threads, THREADS)
+        records = self.empty((3, count), np.float64)
+        self.launch(
+            "update_centers",
+            threads,
+            *(*sums, change, centers, k, d, lanes, normalize),
+            *(update.centers, update.filled, records),
+        )
+        self.launch("add_records", 3 * THREADS, records, count, update.record)
+        return update
+
+    def reassign(
+        self,
+        nearest: tuple[Array, Array],
+        weights: Array | None,
+        previous: Array,
+        by_label: tuple[Array, Array],
+        cluster_weights: Array | None,
+        labels: Array,
+    ) -> Array:
+        order, starts = by_label
+        runs = self._runs(starts, blocks(len(order), 4), WARP, 3)
+        costs = self.empty((runs.k, 3), np.float64)
+        self.launch(
+            "reassign",
+            (runs.k + runs.pieces) * WARP,
+            *(*runs, order, *nearest, weights, cluster_weights, MIN_HARTIGAN_SIZE, labels, costs),
+        )
+        self._add_partial_sums(runs, costs)
+        return costs
+
+    def split_clusters(
+        self, rows: Array, weights: Array, starts: Array, uniforms: Array
+    ) -> tuple[Array, Array]:
+        (n, d), count = rows.shape, len(uniforms)
+        halves, gains = self.empty((2 * count, d)), self.empty((count, 2), np.float64)
+        scratch = self.empty(n, np.float64), self.empty(n), self.empty((count, d))
+        self.kernel("split_clusters")(
+            (count,),
+            min(SPLIT_THREADS, blocks(d, WARP) * WARP),
+            *(rows, weights, starts, uniforms, d, lanes_for(blocks(d, 16)), SPLIT_STEPS),
+            *(*scratch, halves, gains),
+        )
+        return halves, gains

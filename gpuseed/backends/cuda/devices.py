@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ..interface import DeviceContext
+from ..records import DeviceContext
 
 # CuPy may take the handle 0 for the per-thread default stream, which torch refuses.
 _LEGACY_DEFAULT_STREAM = 1

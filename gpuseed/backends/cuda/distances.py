@@ -2,189 +2,280 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..interface import Array, HostArray, Pairs, Points, StridedView
+from ..interface import Report
+from ..records import ZERO_ROW_DISTANCE, Array, HostArray, Pairs, StridedView, Tasks
 from . import tiles
-from .memory import THREADS, WARP, CudaMemory, blocks
+from .batches import Batch, CudaBatches
+from .memory import THREADS, WARP, blocks
+from .packing import CudaPacking, Operands, Packed, kept_vectors, packed_row_bytes
+from .sorting import CudaSorting
+from .tiles import TENSOR_CANDIDATES, Tiling
 
-Selection: TypeAlias = Any  # int32 on the device: a count, then that many row numbers.
+MAX_PAIRS = (1 << 31) - 1
+# A row's candidates with their places, its runner-up, and its entry in the list of ambiguous rows.
+FILTER_ROW_BYTES = 8 * TENSOR_CANDIDATES + 8
 
-MAX_QUEUED_WORK = 1 << 42  # Multiply-adds ahead of the host, so that Ctrl-C is heard in time.
+
+class Results(NamedTuple):
+    """See kernels/nearest.cuh."""
+
+    wanted: int  # 1 or 2 centers a row.
+    zero_row_distance: float
+    start: Array | None
+    distances: Array
+    labels: Array | None
 
 
-class CudaDistances(CudaMemory):
-    def paired(self, stored: StridedView, centers: Array, labels: Array | None, out: Array) -> None:
-        self.launch_on_rows("paired_distances", stored, None, centers, centers, labels, out)
+def _max_centers(centers: Array, tasks: Tasks | None) -> int:
+    return len(centers) if tasks is None else tasks.max_centers
 
-    def new_selection(self, count: int) -> Selection:
-        selection = self.empty(count + 1, np.int32)
-        selection.data.memset_async(0, selection.itemsize)
-        return selection
 
-    def uses_tensor_cores(self, rows: Points, centers: Points) -> bool:
-        k, d = centers.values.shape
-        return tiles.uses_tensor_cores(len(rows), k, d, self.compute_dtype.itemsize, self.hardware)
+def _packing_bytes(rows: StridedView) -> int:
+    """The scratch memory that it takes to pack one row for one pass."""
+    return 0 if kept_vectors(rows) else packed_row_bytes(rows.values.shape[1])
 
-    def _packed(self, points: Points) -> tuple[Array, Array]:
-        if "packed" not in points.derived:
-            count, d = points.values.shape
-            height, width = blocks(count, tiles.TENSOR_SIDE) * tiles.TENSOR_SIDE, blocks(d, 32) * 32
-            halves, terms = self.empty((height, width), np.uint16), self.empty((height, 2))
-            origin = points.anchors, len(points.anchors)
-            self.launch(
-                "pack", height * WARP, points.values, count, d, *origin, width, halves, terms
-            )
-            points.derived["packed"] = halves, terms
-        return points.derived["packed"]
 
-    def _pace(self, rows: Points, centers: Points) -> None:
-        if self.queued_work > MAX_QUEUED_WORK:
-            self.context.stream.synchronize()
-            self.queued_work = 0
-        self.queued_work += len(rows) * centers.values.size
+class CudaDistances(CudaPacking, CudaBatches, CudaSorting):
+    # The two tiles
 
-    def direct_tile(
+    @property
+    def _direct_cost(self) -> int:
+        return tiles.direct_cost(self.compute_dtype.itemsize)
+
+    def _direct_tiling(self, batch: Batch, ambiguous: bool = False) -> Tiling:
+        itemsize = self.compute_dtype.itemsize
+        return tiles.direct_tiling(*batch.shape, itemsize, self.hardware, ambiguous)
+
+    def _direct_tile(
+        self, name: str, operands: Operands, batch: Batch, tiling: Tiling, *ending: Any
+    ) -> None:
+        kernel = self.kernel(name, f"{operands.variant} MICRO={tiling.side // 16}")
+        grid = tiling.blocks if batch.row_counts is None else tiling.max_blocks
+        tasks = self.task_arguments(batch, tiling, self.direct_pair_count)
+        kernel((grid,), THREADS, *operands.arguments, *tasks, *ending)
+
+    def _tensor_tile(
         self,
         name: str,
-        rows: Points,
-        selection: Selection | None,
-        centers: Points,
+        operands: Operands,
+        centers: Packed,
+        batch: Batch,
+        tiling: Tiling,
         *ending: Any,
-        tiling: tiles.Tiling | None = None,
-    ) -> None:
-        m, (k, d) = len(rows), centers.values.shape
-        tiling = tiling or tiles.direct_tiling(
-            m, k, self.compute_dtype.itemsize, self.hardware, selection is not None
-        )
-        self._pace(rows, centers)
-        operands = rows.values, m, selection, centers.values, k, d, tiling.max_splits
-        self.kernel(name, tiling.variant)((tiling.blocks,), THREADS, *operands, *ending)
-
-    def tensor_tile(
-        self,
-        name: str,
-        rows: Points,
-        selection: Selection | None,
-        centers: Points,
-        *ending: Any,
-        tiling: tiles.Tiling | None = None,
-    ) -> None:
-        m, k = len(rows), len(centers)
-        tiling = tiling or tiles.tensor_tiling(m, k, self.hardware)
-        packed_rows, packed_centers = self._packed(rows), self._packed(centers)
-        padded_d = packed_rows[0].shape[1]
-        self._pace(rows, centers)
-        operands = *packed_rows, m, selection, *packed_centers, k, padded_d, tiling.max_splits
+    ) -> tuple[Array, bool]:
+        """Returns the packed rows' terms, and whether those are in the batch's order."""
+        kept = kept_vectors(operands.rows)
+        rows = kept or self.pack_rows(operands, batch.span, batch.rows)
+        packed = *rows, kept is None, *centers, len(operands.centers), centers.halves.shape[1]
+        tasks = self.task_arguments(batch, tiling, self.tensor_pair_count)
         kernel = self.kernel(name, shared_bytes=tiles.TENSOR_SHARED_BYTES)
-        kernel((tiling.blocks,), THREADS, *operands, *ending)
+        kernel((tiling.blocks,), THREADS, *packed, *tasks, *ending)
+        return rows.terms, kept is None
+
+    # The nearest one or two centers
+
+    def _nearest_directly(
+        self,
+        operands: Operands,
+        batch: Batch,
+        tiling: Tiling,
+        results: Results,
+        limits: Array | None = None,
+    ) -> None:
+        splits = tiling.splits if batch.row_counts is None else tiling.max_splits
+        if splits == 1:
+            self._direct_tile("tile_nearest", operands, batch, tiling, *results, limits, None, None)
+            return
+        shape = tiling.max_blocks, tiling.side, 2
+        slots = self.empty(shape), self.empty(shape, np.int32)
+        self._direct_tile("tile_nearest", operands, batch, tiling, *results, limits, *slots)
+        grid, tasks = min(tiling.row_tiles, tiling.max_blocks), self.task_arguments(batch, tiling)
+        merge = self.kernel("merge_splits")
+        merge((grid,), tiling.side, *tasks, *results, operands.unit_scales, *slots)
+
+    def _nearest_by_filter(
+        self, operands: Operands, centers: Packed, batch: Batch, results: Results, exact: bool
+    ) -> None:
+        tiling = tiles.tensor_tiling(*batch.shape, self.hardware)
+        if not exact:  # Splits decide which rows are measured, and batches follow the free memory.
+            whole = tiles.tensor_tiling(len(operands.rows.values), *batch.shape[1:], self.hardware)
+            tiling = tiling._replace(max_splits=whole.splits)
+        size = tiling.splits * batch.size
+        slots = (
+            self.empty((size, TENSOR_CANDIDATES), np.float32),
+            self.empty((size, TENSOR_CANDIDATES), np.int32),
+            self.empty(size, np.float32),
+        )
+        terms = self._tensor_tile("tensor_nearest", operands, centers, batch, tiling, exact, *slots)
+
+        direct = self._direct_tiling(batch, ambiguous=True)
+        ambiguous = batch._replace(
+            rows=self.empty(batch.size, np.int32),
+            row_counts=self.zeros(max(batch.task_count, 1) + 1, np.int32),
+            row_tiles=self.empty((direct.row_tiles, 2), np.int32),
+        )
+        self.kernel("refine", operands.variant)(
+            (tiling.row_tiles,),
+            tiling.side,
+            *(*operands.arguments, *self.task_arguments(batch, tiling), *results, exact),
+            *(*terms, *slots, direct.side),
+            *(ambiguous.rows, ambiguous.row_counts, ambiguous.row_tiles),
+        )
+        self._nearest_directly(operands, ambiguous, direct, results)
+
+    def _keep_nearest(
+        self,
+        operands: Operands,
+        tasks: Tasks | None,
+        results: Results,
+        report: Report,
+        *,
+        exact: bool = True,
+        limits: Array | None = None,
+    ) -> None:
+        rows, listed = operands.rows, _max_centers(operands.centers, tasks)
+        packed = None
+        if limits is None:
+            packed = self.pack_centers(rows, operands.centers, listed, exact)
+        if packed is None:
+            for batch in self.batches(rows, tasks, listed, self._direct_cost, 0, report):
+                self._nearest_directly(operands, batch, self._direct_tiling(batch), results, limits)
+            return
+        row_bytes = FILTER_ROW_BYTES + _packing_bytes(rows)
+        for batch in self.batches(rows, tasks, listed, 1, row_bytes, report):
+            self._nearest_by_filter(operands, packed, batch, results, exact)
 
     def nearest(
         self,
-        rows: Points,
-        centers: Points,
+        rows: StridedView,
+        centers: Array,
         distances: Array,
         labels: Array | None = None,
         *,
+        tasks: Tasks | None = None,
+        start: Array | None = None,
         limits: Array | None = None,
-        selection: Selection | None = None,
+        report: Report = None,
     ) -> None:
-        if not len(rows) or not len(centers):
-            return
-        if limits is not None or not self.uses_tensor_cores(rows, centers):
-            self._directly(rows, selection, centers, 0, distances, labels, limits)
-            return
-        size = self.scratch_bytes // (2 * centers.values.shape[1] + 64)
-        for first, part in centers.parts(size, keep=False):
-            close_calls = self._filter(rows, selection, part, first, distances, labels)
-            self._directly(rows, close_calls, part, first, distances, labels, None)
+        results = Results(1, ZERO_ROW_DISTANCE, start, distances, labels)
+        self._keep_nearest(self.operands(rows, centers), tasks, results, report, limits=limits)
 
-    def _directly(
+    def nearest_several(
         self,
-        rows: Points,
-        selection: Selection | None,
-        centers: Points,
-        first_label: int,
-        distances: Array,
-        labels: Array | None,
-        limits: Array | None,
-    ) -> None:
-        if labels is None:
-            self.direct_tile(
-                "tile_minimum", rows, selection, centers, limits, None, None, distances
-            )
-            return
-        m, (k, d) = len(rows), centers.values.shape
-        tiling = tiles.direct_tiling(
-            m, k, self.compute_dtype.itemsize, self.hardware, selection is not None
+        rows: StridedView,
+        centers: Array,
+        count: int,
+        *,
+        tasks: Tasks | None = None,
+        exact: bool = True,
+        report: Report = None,
+    ) -> tuple[Array, Array]:
+        shape, operands = (len(rows.values), count), self.operands(rows, centers)
+        labels, distances = self.empty(shape, np.int32), self.empty(shape)
+        results = Results(count, ZERO_ROW_DISTANCE if exact else 0, None, distances, labels)
+        if count <= 2:
+            self._keep_nearest(operands, tasks, results, report, exact=exact)
+            return labels, distances
+        listed = _max_centers(centers, tasks)
+        row_bytes = listed * self.compute_dtype.itemsize
+        for batch in self.batches(rows, tasks, listed, 2 * self._direct_cost, row_bytes, report):
+            self._select(operands, batch, results)
+        return labels, distances
+
+    def _select(self, operands: Operands, batch: Batch, results: Results) -> None:
+        matrix, tiling = self.empty((batch.size, batch.max_centers)), self._direct_tiling(batch)
+        ending = results.zero_row_distance, matrix, None
+        self._direct_tile("tile_store", operands, batch, tiling, *ending)
+        tiling = tiles.block_for_each_row(batch.size, batch.task_count)
+        self.kernel("select_nearest")(
+            (tiling.blocks,),
+            min(THREADS, blocks(batch.max_centers, 8 * WARP) * WARP),
+            *self.task_arguments(batch, tiling),
+            *(matrix, results.wanted, results.distances, results.labels),
         )
-        size = tiling.max_shares(m)
-        slots = self.empty(size), self.empty(size, np.int32)
-        self.direct_tile("tile_nearest", rows, selection, centers, *slots, tiling=tiling)
-        operands = rows.values, m, selection, centers.values, first_label, d
-        self.launch("settle", m, *operands, *tiling.grid, 1, *slots, None, distances, labels, None)
 
-    def _filter(
+    # Other endings
+
+    def pairs_within(
         self,
-        rows: Points,
-        selection: Selection | None,
-        centers: Points,
-        first_label: int,
-        distances: Array,
-        labels: Array | None,
-    ) -> Selection:
-        """Lowers distances by the tensor tile's favourites. Returns the rows left in doubt."""
-        m, (k, d) = len(rows), centers.values.shape
-        tiling = tiles.filter_tiling(m, k, self.hardware)
-        size = tiling.max_shares(m) * tiles.TENSOR_SHARERS
-        slots = self.empty(size), self.empty(size, np.int32), self.empty(size)
-        close_calls = self.new_selection(m)
-        self.tensor_tile("tensor_nearest", rows, selection, centers, *slots, tiling=tiling)
-        operands = rows.values, m, selection, centers.values, first_label, d
-        layout = *tiling.grid, tiles.TENSOR_SHARERS
-        self.launch("settle", m, *operands, *layout, *slots, distances, labels, close_calls)
-        return close_calls
-
-    def clear_of(self, rows: Points, centers: Points, radii: Array) -> HostArray:
-        distances, clear = self.copy(radii), self.empty(len(rows), np.bool_)
-        self.nearest(rows, centers, distances)
-        self.launch("at_least", len(rows), distances, radii, len(rows), clear)
-        return self.download(clear)
-
-    def distance_matrix(self, rows: Points, centers: Points, out: Array) -> Array:
-        largest = self.zeros(1)
-        self.direct_tile("tile_store", rows, None, centers, out, largest)
-        return largest
-
-    def close_pairs(self, rows: Points, others: Points, radii: Array, least: int) -> Pairs:
-        m, words = len(rows), blocks(len(others), WARP)
-        bits = self.empty((m, words), np.uint32)
-        if self.uses_tensor_cores(rows, others):
-            self.tensor_tile("tensor_bits", rows, None, others, radii, bits)
+        rows: StridedView,
+        radii: Array,
+        centers: Array,
+        max_pairs: int,
+        *,
+        tasks: Tasks | None = None,
+    ) -> Pairs | None:
+        (n, d), listed = rows.values.shape, _max_centers(centers, tasks)
+        operands, capacity = self.operands(rows, centers), min(max_pairs, n * listed, MAX_PAIRS)
+        found, listing = self.zeros(1, np.uint64), self.empty((2, capacity), np.int32)
+        ending = radii, capacity, found, listing[0], listing[1]
+        if (packed := self.pack_centers(rows, centers, listed)) is None:
+            for batch in self.batches(rows, tasks, listed, self._direct_cost):
+                tiling = self._direct_tiling(batch)
+                self._direct_tile("tile_pairs", operands, batch, tiling, *ending)
         else:
-            self.direct_tile("tile_bits", rows, None, others, radii, False, bits)
-        counts = self.empty(m, np.int64)
-        self.launch("count_pairs", m * WARP, bits, m, words, counts)
-        ends = self.download(counts).cumsum()
-        m = min(m, max(least, int(ends.searchsorted(self.scratch_bytes // 24))))
+            for batch in self.batches(rows, tasks, listed, 1, _packing_bytes(rows)):
+                tiling = tiles.tensor_tiling(*batch.shape, self.hardware)
+                self._tensor_tile(
+                    "tensor_pairs",
+                    operands,
+                    packed,
+                    batch,
+                    tiling,
+                    d,
+                    operands.unit_scales,
+                    *ending,
+                )
+        count = int(self.download(found)[0])
+        return self._grouped(operands, *listing[:, :count]) if count <= capacity else None
 
-        offsets = self.upload(np.concatenate([[0], ends[:m]]))
-        total = int(ends[m - 1])
-        owners, columns = self.empty(total, np.int64), self.empty(total, np.int64)
-        distances = self.empty(total)
-        self.launch("list_pairs", m * WARP, bits, m, words, offsets, owners, columns)
-        stored = self.dense(others.values)
-        self.launch_on_rows(
-            "paired_distances", stored, columns, rows.values, rows.values, owners, distances
+    def _grouped(self, operands: Operands, pair_rows: Array, pair_centers: Array) -> Pairs:
+        """The tiles list pairs in no fixed order, so sorting by center alone would not repeat."""
+        by_row, _ = self.sort_by_label(pair_rows, len(operands.rows.values))
+        sorted_centers = self.take(pair_centers, by_row)
+        by_center, starts = self.sort_by_label(sorted_centers, len(operands.centers))
+        count = len(pair_rows)
+        pairs = Pairs(starts, self.empty(count, np.int32), self.empty(count))
+        self.launch(
+            "measure_pairs",
+            count,
+            *(*operands.arguments, count, pair_rows, by_row, sorted_centers, by_center),
+            *(pairs.rows, pairs.distances),
+            variant=operands.variant,
         )
-        return Pairs(offsets, columns, distances)
+        return pairs
+
+    def distance_matrix(
+        self, rows: StridedView, centers: Array, out: Array, report: Report = None
+    ) -> float:
+        operands, largest = self.operands(rows, centers), self.zeros(1)
+        for batch in self.batches(rows, None, len(centers), self._direct_cost, 0, report):
+            ending = ZERO_ROW_DISTANCE, out[batch.span], largest
+            self._direct_tile("tile_store", operands, batch, self._direct_tiling(batch), *ending)
+        return float(self.download(largest)[0])
 
     def suppress(self, rows: Array, radii: Array) -> HostArray:
-        points = Points(rows)
-        bits = self.empty((len(rows), blocks(len(rows), WARP)), np.uint32)
-        kept = self.empty(len(rows), np.bool_)
-        self.direct_tile("tile_bits", points, None, points, radii, True, bits)
-        self.launch("suppress", THREADS, bits, len(rows), kept)
+        n, operands = len(rows), self.operands(self.dense(rows), rows)
+        bits, kept = self.empty((n, blocks(n, WARP)), np.uint32), self.empty(n, np.bool_)
+        if n:
+            batch = Batch(None, n, slice(0, n), None)
+            self._direct_tile("tile_bits", operands, batch, self._direct_tiling(batch), radii, bits)
+            self.launch("suppress", THREADS, bits, n, kept)
         return self.download(kept)
+
+    def paired_distances(
+        self,
+        rows: StridedView,
+        centers: Array,
+        labels: Array | None,
+        out: Array,
+        report: Report = None,
+    ) -> None:
+        for batch in self.batches(rows, None, 1, 1, 0, report):
+            part, chosen = rows.cut(batch.span), None if labels is None else labels[batch.span]
+            ending = centers, chosen, out[batch.span]
+            self.launch_on_rows("paired_distances", part, None, centers, *ending)

@@ -33,6 +33,7 @@ _NUMPY_TYPES: dict[str, Any] = {
 _NULL = np.uint64(0)  # Some CuPy releases pass garbage for None.
 _KERNEL = re.compile(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\((.*?)\)", re.S)
 _PARAMETER = re.compile(r"\s*(?:const )?([\w ]+?)(\*?) (?:__restrict__ )?(\w+)$")
+_PARAMETER_GROUP = re.compile(r"#define (\w+_PARAMETERS)\b(.*)")
 
 
 @functools.cache
@@ -44,17 +45,19 @@ def source(file: str) -> str:
 
 @functools.cache
 def signatures() -> dict[str, tuple[str, str]]:
-    """Each kernel's file and parameter list."""
+    """Each kernel's file and parameter list, with groups such as TASK_PARAMETERS written out."""
+    headers = "".join(path.read_text(encoding="utf-8") for path in FOLDER.glob("*.cuh"))
+    groups = dict(_PARAMETER_GROUP.findall(headers.replace("\\\n", "")))
     return {
-        name: (path.name, parameters)
+        name: (path.name, re.sub(r"\w+_PARAMETERS", lambda group: groups[group[0]], parameters))
         for path in sorted(FOLDER.glob("*.cu"))
         for name, parameters in _KERNEL.findall(path.read_text(encoding="utf-8"))
     }
 
 
 def options(real: str, variant: str) -> tuple[str, ...]:
-    """Compiler options. `variant` is a further definition, such as MICRO=8, or empty."""
-    return ("--std=c++17", f"-DREAL={_C_TYPES[real]}", *([f"-D{variant}"] if variant else []))
+    """Compiler options. `variant` has further definitions, such as "ELEMENT=uint8 MICRO=8"."""
+    return ("--std=c++17", f"-DREAL={_C_TYPES[real]}", *(f"-D{item}" for item in variant.split()))
 
 
 @functools.cache

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..interface import Array, Backend, DeviceContext, HostArray, Item, Result, StridedView, spans
+from ...tuning import Tuning
+from ..interface import Backend
+from ..records import Array, DeviceContext, HostArray, StridedView, spans
 from .allocator import Allocator, trim_private_pools
 from .devices import cupy, hardware, using
 from .kernels import Kernel, load_kernel
@@ -22,11 +24,25 @@ def blocks(count: int, per_block: int) -> int:
     return -(-count // per_block)
 
 
+def lanes_for(count: int) -> int:
+    """The smallest group of lanes, up to a warp, with a lane for each of `count` things."""
+    return min(WARP, 1 << (count - 1).bit_length())
+
+
+def element_strides(values: Array) -> tuple[int, int]:
+    size, (row_stride, column_stride) = values.itemsize, values.strides
+    if row_stride % size or column_stride % size or values.data.ptr % size:
+        raise ValueError(f"X is not aligned to its own elements of {size} bytes")
+    return row_stride // size, column_stride // size
+
+
 class CudaMemory(Backend):
     context: DeviceContext
 
-    def __init__(self, compute_dtype: np.dtype[Any], context: DeviceContext) -> None:
-        super().__init__(compute_dtype)
+    def __init__(
+        self, compute_dtype: np.dtype[Any], tuning: Tuning, context: DeviceContext
+    ) -> None:
+        super().__init__(compute_dtype, tuning)
         self.context = context
         self.cupy = cupy()
         self.hardware = hardware(context.device)
@@ -48,29 +64,15 @@ class CudaMemory(Backend):
         """Runs a kernel on a one-dimensional grid of at least `threads` threads."""
         self.kernel(name, variant)((blocks(threads, THREADS),), THREADS, *arguments)
 
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        return map(work, items)
-
-    def block_height(self, k: int, d: int) -> int:
-        by_memory = self.scratch_bytes // (max(d, 32) * self.compute_dtype.itemsize)
-        by_time = (1 << 40) // (k * d)  # Ctrl-C cannot stop a kernel.
-        return max(128, min(by_memory, by_time))
-
-    def pass_height(self, d: int) -> int:
-        return (1 << 34) // max(d, 32)
-
-    def spare_bytes(self) -> int:
+    def free_bytes(self) -> int:
         with using(self.context):
-            return Allocator(self.context).available_bytes() // 2
+            return Allocator(self.context).available_bytes()
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
         return self.cupy.empty(shape, self.compute_dtype if dtype is None else dtype)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
         return self.cupy.zeros(shape, self.compute_dtype if dtype is None else dtype)
-
-    def fill(self, out: Array, value: float) -> None:
-        self.launch("fill", out.size, out, out.size, value)
 
     def copy(self, source: Array, out: Array | None = None) -> Array:
         if out is None:
@@ -79,14 +81,19 @@ class CudaMemory(Backend):
             out.data.copy_from_device_async(source.data, source.nbytes)
         return out
 
+    def convert(self, source: Array, out: Array) -> Array:
+        name = "widen_integers" if source.dtype.kind == "i" else "narrow_floats"
+        self.launch(name, source.size, source, source.size, out)
+        return out
+
     def upload(self, array: Array) -> Array:
         if not isinstance(array, np.ndarray):
             return array
-        if array.nbytes <= self.scratch_bytes:
+        if array.nbytes <= self.tuning.scratch_bytes:
             return self.cupy.asarray(np.ascontiguousarray(array))
         # CuPy stages an upload through as much pinned memory, which it never frees.
         out = self.empty(array.shape, array.dtype)
-        for span in spans(len(array), max(1, self.scratch_bytes // array[:1].nbytes)):
+        for span in spans(len(array), max(1, self.tuning.scratch_bytes // array[:1].nbytes)):
             out[span].set(np.ascontiguousarray(array[span]))
         return out
 
@@ -104,9 +111,23 @@ class CudaMemory(Backend):
     def take(self, source: Array, indices: Array, out: Array | None = None) -> Array:
         if out is None:
             out = self.empty((len(indices), *source.shape[1:]), source.dtype)
-        words = math.prod(source.shape[1:]) * source.itemsize // 4
-        self.launch("take", len(indices) * words, source, indices, len(indices), words, out)
+        self._copy_rows(source, indices, out, scatter=False)
         return out
+
+    def put(self, target: Array, indices: Array, values: Array) -> None:
+        self._copy_rows(values, indices, target, scatter=True)
+
+    def _copy_rows(self, source: Array, indices: Array, target: Array, scatter: bool) -> None:
+        dense = source.flags.c_contiguous and target.flags.c_contiguous
+        if not dense or source.dtype != target.dtype:
+            raise TypeError("take and put need contiguous arrays of one dtype")
+        row_bytes = math.prod(source.shape[1:]) * source.itemsize
+        word_bytes = math.gcd(16, row_bytes, source.data.ptr, target.data.ptr)
+        words, count = row_bytes // word_bytes, len(indices)
+        listed = (indices, None) if indices.itemsize == 4 else (None, indices)
+        self.launch(
+            "copy_rows", count * words, source, *listed, count, words, word_bytes, scatter, target
+        )
 
     def launch_on_rows(
         self, name: str, stored: StridedView, indices: Array | None, partner: Array, *arguments: Any
@@ -115,38 +136,29 @@ class CudaMemory(Backend):
         writes in chunks."""
         values, size = stored.values, stored.values.itemsize
         count, d = len(values if indices is None else indices), values.shape[1]
-        row_stride, column_stride = values.strides
-        if row_stride % size or column_stride % size or values.data.ptr % size:
-            raise ValueError(f"X is not aligned to its own elements of {size} bytes")
-        chunks = blocks(d * size, 16)
-        lanes = min(WARP, 1 << (blocks(chunks, 4) - 1).bit_length())
-        aligned = column_stride == size and not (
-            (values.data.ptr | row_stride | d * size | partner.data.ptr) % 16
+        row_stride, column_stride = element_strides(values)
+        lanes = lanes_for(blocks(d * size, 64))
+        aligned = column_stride == 1 and not (
+            (values.data.ptr | row_stride * size | d * size | partner.data.ptr) % 16
         )
         self.launch(
             name,
             count * lanes,
-            *(
-                values,
-                row_stride // size,
-                column_stride // size,
-                d,
-                lanes,
-                aligned,
-                stored.normalize,
-            ),
+            *(values, row_stride, column_stride, d, lanes, aligned, stored.normalize),
             *(indices, count, *arguments),
             variant=f"ELEMENT={stored.element}",
         )
 
     def load(
-        self, stored: StridedView, indices: Array | None = None, out: Array | None = None
+        self, rows: StridedView, indices: Array | None = None, out: Array | None = None
     ) -> Array:
-        values = stored.values
+        values = rows.values
         if out is None:
-            dense = stored.element == self._real_name and values.flags.c_contiguous
-            if dense and indices is None and not stored.normalize:
+            dense = rows.element == self._real_name and values.flags.c_contiguous
+            if dense and indices is None and not rows.normalize:
                 return values
             out = self.empty((len(values if indices is None else indices), values.shape[1]))
-        self.launch_on_rows("gather", stored, indices, out, out)
+        if indices is not None and indices.itemsize == 4:
+            indices = self.convert(indices, self.empty(len(indices), np.int64))
+        self.launch_on_rows("gather", rows, indices, out, out)
         return out

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..interface import (
+from ..records import (
     Array,
     Candidates,
     Density,
@@ -17,13 +17,13 @@ from ..interface import (
     RngKey,
     Totals,
 )
-from .memory import WARP, CudaMemory, blocks
+from .memory import THREADS, WARP, CudaMemory, blocks
 
 
 class MassTree(NamedTuple):
     """See kernels/mass_tree.cu."""
 
-    sums: Array | None = None
+    sums: Array = None
     weights: Array | None = None
     bounds: Array | None = None
 
@@ -32,27 +32,26 @@ class CudaSampling(CudaMemory):
     def mass_table(self, weights: Array | None, bounds: Array | None) -> MassTree:
         leaves: Array = weights if bounds is None else bounds
         n = len(leaves)
-        sizes = [blocks(n, WARP)]
+        sizes = [blocks(n, WARP), blocks(n, WARP * WARP)]
         while sizes[-1] > 1:
             sizes.append(blocks(sizes[-1], WARP))
-        sums = self.zeros(sum(sizes) + 1, np.float64)
-        self.launch("sum_leaves", n, weights, bounds, n, sums, sums[-1:])
-        level = sums
-        for size in sizes[:-1]:
-            level, children = level[size:], level
-            self.launch("sum_level", size, children, size, level)
+        sums, notes = self.empty(sum(sizes) + 2, np.float64), self.empty((sizes[1], 2))
+        self.launch("sum_leaves", sizes[1] * THREADS, weights, bounds, n, sums, notes)
+        warps = min(blocks(sizes[1], WARP), WARP)
+        self.kernel("sum_upper_levels")((1,), warps * WARP, n, notes, sums)
         return MassTree(sums, weights, bounds)
 
-    def totals(self, table: Any) -> Totals:
-        return Totals(*self.download(table.sums[-2:]).tolist())
+    def totals(self, table: MassTree) -> Totals:
+        potential, largest, finite = self.download(table.sums[-3:]).tolist()
+        return Totals(potential, largest, bool(finite))
 
     def random_points(
-        self, stream: RngKey, addresses: HostArray, mixture: Mixture, tests: Array
+        self, rng: RngKey, addresses: HostArray, mixture: Mixture, tests: Array
     ) -> Array:
         count = len(addresses)
         points = self.empty(count, np.float64)
         self.launch(
-            "random_points", count, *stream, self.upload(addresses), count, *mixture, points, tests
+            "random_points", count, *rng, self.upload(addresses), count, *mixture, points, tests
         )
         return points
 
@@ -116,7 +115,9 @@ class CudaSampling(CudaMemory):
         distances: Array,
         params: GreedyParams,
     ) -> tuple[HostArray, int, float]:
-        out = self.zeros(3 + min(params.most, len(members) // params.trials), np.float64)
+        if members.itemsize == 4:
+            members = self.convert(members, self.empty(len(members), np.int64))
+        out = self.empty(3 + min(params.most, len(members) // params.trials), np.float64)
         self.kernel("pick_greedily")(
             (1,),
             WARP * WARP,

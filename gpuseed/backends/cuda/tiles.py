@@ -4,75 +4,80 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ...tuning import Tuning
 from .devices import Hardware
 from .memory import blocks
 
 TENSOR_SIDE = 128
-TENSOR_SHARED_BYTES = 64 << 10
-TENSOR_SHARERS = 8  # Threads that share a row, each with a slot of its own.
-# Below these, packing and settling cost more than the tensor cores save.
-TENSOR_MIN_CENTERS = 256
-TENSOR_MIN_COLUMNS = 16
-TENSOR_MIN_WORK = 2e9
-FILTER_MAX_SPLITS = 32
-FILTER_TILES_PER_SPLIT = 32  # Enough to hide the start and the end of a block.
-FILTER_MAX_SLOTS = 1 << 22
+TENSOR_DEPTH = 32
+TENSOR_SHARED_BYTES = 56 << 10
+TENSOR_CANDIDATES = 4
+TENSOR_MAX_SPLITS = 32  # One thread of refine.cu reads all the splits of its row.
+BLOCKS_PER_MULTIPROCESSOR = 6  # Centers are split until there are a few waves of blocks.
 
 
 class Tiling(NamedTuple):
-    """Only the device knows how many rows are selected, so it deals the work out to the blocks:
-    see Share in kernels/common.cuh."""
+    """How blocks share out the work, by the rules of kernels/tasks.cuh."""
 
     side: int
-    blocks: int
+    row_tiles: int
+    wanted_blocks: int
     max_splits: int
-    variant: str = ""
 
     @property
-    def grid(self) -> tuple[int, int, int]:
-        """What a later kernel needs to find this one's slots."""
-        return self.side, self.blocks, self.max_splits
+    def splits(self) -> int:
+        return max(1, min(self.wanted_blocks // self.row_tiles, self.max_splits))
 
-    def max_shares(self, m: int) -> int:
-        """A bound on the splits times the selected rows."""
-        return min(self.blocks * self.side, self.max_splits * m)
+    @property
+    def blocks(self) -> int:
+        return self.row_tiles * self.splits
+
+    @property
+    def max_blocks(self) -> int:
+        """Enough for any number of row tiles up to `row_tiles`, if blocks take shares in turn."""
+        return min(self.wanted_blocks, self.row_tiles * self.max_splits)
 
 
-def uses_tensor_cores(m: int, k: int, d: int, itemsize: int, hardware: Hardware) -> bool:
+def uses_tensor_cores(n: int, listed: int, d: int, hardware: Hardware, tuning: Tuning) -> bool:
+    """For n rows that each meet `listed` centers."""
     return (
-        itemsize == 4
-        and hardware.capability >= 80
-        and k >= TENSOR_MIN_CENTERS
-        and d >= TENSOR_MIN_COLUMNS
-        and m * k * d >= TENSOR_MIN_WORK
+        hardware.capability >= 80
+        and listed >= tuning.min_filter_centers
+        and d >= tuning.min_filter_columns
+        and n * listed * d >= tuning.min_filter_work
     )
 
 
-def _tiling(m: int, side: int, hardware: Hardware, min_splits: int, max_splits: int) -> Tiling:
-    """Centers are split until there are a few waves of blocks."""
-    row_tiles = blocks(m, side)
-    splits = max(min_splits, blocks(6 * hardware.multiprocessors, max(row_tiles, 1)))
-    return Tiling(side, row_tiles * min(splits, max_splits), max_splits)
+def direct_cost(itemsize: int) -> int:
+    """The time of a multiply-add in the direct tile, where the tensor tile's is 1. An estimate."""
+    return 8 if itemsize == 4 else 64
 
 
-def direct_tiling(m: int, k: int, itemsize: int, hardware: Hardware, selected: bool) -> Tiling:
-    busy_rows = blocks(m, 32) if selected else m  # A guess, which only picks the tile's size.
+def _tiling(n: int, tasks: int, side: int, hardware: Hardware, max_splits: int) -> Tiling:
+    """`tasks` is 0 if all rows meet all centers."""
+    row_tiles = n // side + tasks if tasks else blocks(n, side)
+    wanted_blocks = BLOCKS_PER_MULTIPROCESSOR * hardware.multiprocessors
+    return Tiling(side, row_tiles, wanted_blocks, max_splits)
+
+
+def direct_tiling(
+    n: int, tasks: int, listed: int, itemsize: int, hardware: Hardware, ambiguous: bool = False
+) -> Tiling:
+    busy_rows = blocks(n, 256) if ambiguous else n  # A guess, which only picks the tile's size.
     large = (
         itemsize == 4
-        and k > 64
-        and blocks(busy_rows, 128) * blocks(k, 128) >= hardware.multiprocessors
+        and listed > 64
+        and busy_rows >= 128 * tasks
+        and blocks(busy_rows, 128) * blocks(listed, 128) >= hardware.multiprocessors
     )
     side = 128 if large else 64
-    return _tiling(m, side, hardware, 1, blocks(k, side))._replace(variant=f"MICRO={side // 16}")
+    return _tiling(n, tasks, side, hardware, blocks(listed, side))
 
 
-def tensor_tiling(m: int, k: int, hardware: Hardware) -> Tiling:
-    return _tiling(m, TENSOR_SIDE, hardware, 1, blocks(k, TENSOR_SIDE))
+def tensor_tiling(n: int, tasks: int, listed: int, hardware: Hardware) -> Tiling:
+    max_splits = min(blocks(listed, TENSOR_SIDE), TENSOR_MAX_SPLITS)
+    return _tiling(n, tasks, TENSOR_SIDE, hardware, max_splits)
 
 
-def filter_tiling(m: int, k: int, hardware: Hardware) -> Tiling:
-    """A row is left in doubt when its two nearest centers share a slot, and then costs ten times
-    as much. So many centers are split even if the rows fill the GPU."""
-    center_tiles = blocks(k, TENSOR_SIDE)
-    wanted = min(center_tiles // FILTER_TILES_PER_SPLIT, FILTER_MAX_SLOTS // (m * TENSOR_SHARERS))
-    return _tiling(m, TENSOR_SIDE, hardware, wanted, min(center_tiles, FILTER_MAX_SPLITS))
+def block_for_each_row(n: int, tasks: int) -> Tiling:
+    return Tiling(1, n + tasks, 0, 1)

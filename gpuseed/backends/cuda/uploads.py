@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.threads import Threads
-from ..interface import Array, HostArray, spans
+from ..records import Array, HostArray, spans
+from ..threads import Threads
 from .devices import cupy
 
 PIECE_BYTES = 2 << 20  # One thread cannot copy as fast as the bus.
@@ -53,5 +53,5 @@ def stream_slabs(
 
 def _stage(rows: HostArray, out: HostArray, threads: Threads) -> HostArray:
     pieces = spans(len(rows), max(1, PIECE_BYTES // out[:1].nbytes))
-    threads.each(lambda piece: np.copyto(out[piece], rows[piece]), pieces)
+    threads.map(lambda piece: np.copyto(out[piece], rows[piece]), pieces)
     return out

@@ -1,0 +1,167 @@
+"""Swaps: a center that its rows would hardly miss moves into a cluster that gains from a split."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...backends.records import Array, HostArray, spans
+from ...data.rows import Rows
+from ...data.shard import Shard
+from .samples import Training
+
+ROWS_PER_SPLIT = 64
+MIN_CANDIDATES = 16
+CANDIDATE_STEP = 3  # A round tries to split one cluster in this many.
+AGING = 1.15  # Clusters change, so each round raises the prospects of those not tried.
+GOLDEN_RATIO = 0.618034
+
+
+class Costs(NamedTuple):
+    """Of each cluster."""
+
+    inertias: HostArray
+    losses: HostArray  # What its rows would lose without its center.
+    weights: HostArray
+    counts: HostArray
+    heirs: HostArray  # The center nearest to its own,
+    gaps: HostArray  # and the distance to that.
+
+    def of_removal(self, discount: float) -> HostArray:
+        """The lower of merging the cluster with its heir, and of its discounted loss: centers move
+        toward the rows that they inherit, so a removal costs less than it seems."""
+        theirs = self.weights[self.heirs]
+        merged = np.nan_to_num(self.gaps * self.weights / (1 + self.weights / theirs))
+        return np.minimum(discount * self.losses, merged)
+
+
+class Swaps(NamedTuple):
+    removed: HostArray
+    split: HostArray
+    halves: Array  # The new centers of the split clusters, and then those of the removed ones.
+
+
+def find_swaps(
+    rows: Rows,
+    reads: tuple[str, ...],
+    costs: Costs,
+    discount: float,
+    prospects: HostArray,
+    generator: np.random.Generator,
+) -> Swaps | None:
+    """`reads` names the training rows and their labels.
+
+    `prospects`, which this updates, is the share of each cluster's inertia that a split may save.
+    It starts at 1, and says which clusters are worth another try.
+    """
+    backend, k = rows.backend, len(costs.counts)
+    removals = costs.of_removal(discount)
+    donors = np.argsort(removals, kind="stable")
+    np.minimum(prospects * AGING + 1e-3, 1, out=prospects)
+    promises = prospects * costs.inertias * (costs.counts > 1)
+    crowded = np.argsort(-promises, kind="stable")[: max(k // CANDIDATE_STEP, MIN_CANDIDATES)]
+    crowded = crowded[(costs.inertias[crowded] > removals[donors[0]]) & (promises[crowded] > 0)]
+    if not len(crowded):
+        return None
+    gains, halves = np.empty(len(crowded)), backend.empty((2 * len(crowded), rows.d))
+    split_bytes = ROWS_PER_SPLIT * rows.d * backend.compute_dtype.itemsize
+    for span in spans(len(crowded), max(1, backend.tuning.scratch_bytes // split_bytes)):
+        found, gains[span] = _split(rows, reads, crowded[span], costs, generator)
+        backend.copy(found, halves[2 * span.start : 2 * span.stop])
+
+    prospects[crowded] = gains / costs.inertias[crowded]
+    pairs = _pair_up(crowded, gains, donors, removals, costs)
+    if not pairs:
+        return None
+    places, removed = np.transpose(pairs)
+    prospects[removed] = prospects[crowded[places]] = 1
+    wanted = backend.upload(np.concatenate([2 * places, 2 * places + 1]))
+    halves = backend.load(backend.dense(halves)._replace(normalize=rows.normalize), wanted)
+    return Swaps(removed, crowded[places], halves)
+
+
+def _pair_up(
+    crowded: HostArray, gains: HostArray, donors: HostArray, removals: HostArray, costs: Costs
+) -> list[tuple[int, int]]:
+    """The best splits get the cheapest centers. No cluster takes part twice, heirs included."""
+    pairs, taken, waiting = [], set[int](), donors[::-1].tolist()
+    for place in np.argsort(-gains, kind="stable").tolist():
+        cluster = int(crowded[place])
+        if cluster in taken:
+            continue
+        taken.add(cluster)
+        while waiting and waiting[-1] in taken:
+            waiting.pop()
+        if not waiting or not gains[place] > removals[waiting[-1]]:
+            break
+        pairs.append((place, waiting[-1]))
+        taken.add(waiting[-1])
+        if costs.weights[waiting[-1]]:
+            taken.add(int(costs.heirs[waiting[-1]]))
+    return pairs
+
+
+def sample_clusters(
+    rows: Rows, reads: tuple[str, ...], clusters: HostArray, counts: HostArray, phase: float
+) -> tuple[Array, Array, HostArray]:
+    """About ROWS_PER_SPLIT rows of each cluster in turn, their weights, and how many each has."""
+    backend, shares = rows.backend, np.minimum(1, ROWS_PER_SPLIT / counts[clusters])
+    parts = rows.each(_rows_of, clusters, shares, phase, len(counts), reads=reads)
+    values, weights = (rows.join([part[i] for part in parts]) for i in range(2))
+    owners = np.concatenate([part[2] for part in parts])
+    if (np.diff(owners) < 0).any():
+        order = backend.upload(np.argsort(owners, kind="stable"))
+        values, weights = backend.take(values, order), backend.take(weights, order)
+    return values, weights, np.bincount(owners, minlength=len(clusters))
+
+
+def _split(
+    rows: Rows,
+    reads: tuple[str, ...],
+    clusters: HostArray,
+    costs: Costs,
+    generator: np.random.Generator,
+) -> tuple[Array, HostArray]:
+    """The clusters' halves, and how much inertia each cut would save."""
+    backend, counts = rows.backend, costs.counts[clusters]
+    values, weights, sizes = sample_clusters(
+        rows, reads, clusters, costs.counts, generator.random()
+    )
+    starts = backend.upload(np.concatenate([[0], sizes.cumsum()]).astype(np.int32))
+    uniforms = backend.upload(generator.random(len(clusters)))
+    halves, distances = backend.split_clusters(values, weights, starts, uniforms)
+    spreads, saved = backend.download(distances).T
+    # Any cut of a sample saves about one row's worth by chance.
+    chance = spreads * np.maximum(1 / np.maximum(sizes, 1) - 1 / counts, 0)
+    return halves, np.maximum(saved - chance, 0) * costs.weights[clusters]
+
+
+def _rows_of(
+    shard: Shard,
+    training: Training,
+    labels: Array,
+    clusters: HostArray,
+    shares: HostArray,
+    phase: float,
+    k: int,
+) -> tuple[Array, Array, HostArray]:
+    """An evenly spaced share of each cluster's rows, their weights, and their cluster's place."""
+    backend = shard.backend
+    order, starts = training.members_by_label(backend, backend.upload(labels), k)
+    starts = backend.download(starts).astype(np.int64)
+    counts = starts[clusters + 1] - starts[clusters]
+    # Shards round differently, so that many small shares do not all come to nothing.
+    rounding = (phase + GOLDEN_RATIO * starts[clusters]) % 1
+    sizes = np.minimum(counts, counts * shares + rounding).astype(np.int64)
+    owners = np.repeat(np.arange(len(clusters)), sizes)
+    ranks = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]
+    offsets = ((ranks + phase) * counts[owners] / sizes[owners]).astype(np.int64)
+    indices = backend.take(order, backend.upload(starts[clusters][owners] + offsets))
+    indices = backend.convert(indices, backend.empty(len(owners), np.int64))
+    weights = (
+        np.ones(len(owners))
+        if training.weights is None
+        else backend.take(training.weights, indices)
+    )
+    return training.rows_of(shard).gather(indices), weights, owners

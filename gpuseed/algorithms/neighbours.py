@@ -1,0 +1,50 @@
+"""Lists of nearby centers, and the tasks that compare a cluster's rows with its list."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..backends.interface import Backend
+from ..backends.records import Array, Tasks
+
+PIVOT_FACTOR = 8
+
+
+def tasks_for(backend: Backend, by_label: tuple[Array, Array], lists: Array) -> Tasks:
+    """The rows of label j, from `sort_by_label`, meet the centers in lists[j]."""
+    count, length = lists.shape
+    starts = backend.upload(np.arange(0, (count + 1) * length, length))
+    return Tasks(*by_label, lists.reshape(-1), starts, length)
+
+
+def nearby_centers(
+    backend: Backend, points: Array, centers: Array, length: int, exact: bool = False
+) -> Array:
+    """The (points, length) centers nearest to each point, nearest first.
+
+    Where all pairs would be too many, about 8√k of the points serve as pivots, and a point meets
+    only the 8√k centers nearest to its pivot. The work then grows as k^1.5.
+    """
+    view, count, k = backend.dense(points), len(points), len(centers)
+    pivot_count = int(PIVOT_FACTOR * math.sqrt(count))
+    wide = max(int(PIVOT_FACTOR * math.sqrt(k)), 4 * length)
+    if count * k <= backend.tuning.max_exact_lists**2 or pivot_count >= count or wide >= k:
+        return backend.nearest_several(view, centers, length, exact=exact)[0]
+    pivots = backend.take(points, backend.upload(np.arange(pivot_count) * count // pivot_count))
+    cells = backend.nearest_several(view, pivots, 1, exact=False)[0].reshape(-1)
+    lists = backend.nearest_several(backend.dense(pivots), centers, wide, exact=False)[0]
+    tasks = tasks_for(backend, backend.sort_by_label(cells, pivot_count), lists)
+    return backend.nearest_several(view, centers, length, tasks=tasks, exact=exact)[0]
+
+
+def neighbour_lists(backend: Backend, centers: Array, length: int, exact: bool = False) -> Array:
+    """For each center: itself, and then those nearest to it."""
+    lists, numbers = (
+        nearby_centers(backend, centers, centers, length, exact),
+        np.arange(len(centers)),
+    )
+    firsts, own = backend.upload(numbers * length), backend.upload(numbers.astype(np.int32))
+    backend.put(lists.reshape(-1), firsts, own)  # A pivot's list may lack it.
+    return lists

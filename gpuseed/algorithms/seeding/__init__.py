@@ -1,0 +1,1 @@
+"""AFK-MC², K-MC², and exact and greedy k-means++."""

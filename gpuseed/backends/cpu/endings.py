@@ -1,0 +1,230 @@
+"""What is kept of a tile: each row's nearest center, the pairs within a radius, or all of it.
+
+A kernel works through the positions `first` to `stop` of the tasks' rows, and returns the position
+that it reached. It stops early when the 8-bit filter fails to pay, or when its output is full.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..records import ZERO_ROW_DISTANCE, HostArray
+from . import simd
+from .compiler import inline, kernel
+from .packing import rounding_share
+from .reading import copy_values
+from .registers import BIAS, DIFFERENCES, fill_panel
+from .simd import advanced, bits, lanes, load, lowest_bit, pointer, splat, store, where
+from .tile import (
+    Job,
+    Tile,
+    compute_tile,
+    filter_fails,
+    find_task,
+    list_hits,
+    load_tile,
+    measure,
+    open_tile,
+    reach_of,
+    refine_doubtful,
+)
+
+TRUSTED_SHARE = 1 / 32  # A product that lost over five bits to cancellation is measured directly.
+
+
+@inline
+def _load_limits(tile: Tile, limits: HostArray, listed: int, out: Any) -> int:
+    """How many centers each lane sees. Returns the most."""
+    if not len(limits):
+        store(out, 0, splat(listed, out))
+        return listed
+    most = 0
+    for lane in range(lanes(out)):
+        out[lane] = limits[tile.rows[lane]]
+        most = max(most, limits[tile.rows[lane]])
+    return min(most, listed)
+
+
+@kernel
+def nearest(
+    job: Job,
+    first: int,
+    stop: int,
+    scratch: HostArray,
+    start: HostArray,
+    limits: HostArray,
+    distances: HostArray,
+    labels: HostArray,
+) -> int:
+    tile, width, d = open_tile(job, scratch), lanes(distances), job.source.d
+    best, seen = tile.spare, advanced(tile.spare, width)
+    winners, favourites = advanced(tile.spare, 2 * width), advanced(tile.spare, 3 * width)
+    task = refined = pairs = 0
+    while first < stop and not filter_fails(job, refined, pairs):
+        task = find_task(job.row_starts, first, task)
+        rows, offset = (
+            min(width, min(stop, job.row_starts[task + 1]) - first),
+            job.center_starts[task],
+        )
+        live = load_tile(job, tile, first, rows)
+        listed = _load_limits(tile, limits, job.center_starts[task + 1] - offset, seen)
+        store(best, 0, splat(math.inf, best))
+        store(winners, 0, splat(-1 if len(start) else 0, best))  # Places in the task's list.
+        if len(start):
+            for lane in range(rows):
+                best[lane] = pointer(start)[tile.rows[lane]]
+
+        for done in range(0, listed if live else 0, job.chunk):
+            count = min(job.chunk, listed - done)
+            compute_tile(job, tile, offset + done, count, first + rows if done == 0 else 1 << 40)
+            visible = load(seen, 0) - done
+            for j in range(max(0, int(-simd.lane_max(0 - visible))), count):
+                store(
+                    tile.values,
+                    j * width,
+                    where(visible > j, load(tile.values, j * width), math.inf),
+                )
+            lowest, place, here = splat(math.inf, best), splat(0, best), splat(0, best)
+            for j in range(count):
+                before, lowest = lowest, simd.minimum(load(tile.values, j * width), lowest)
+                place, here = where(lowest < before, here, place), here + 1
+            if job.packed.mode == DIFFERENCES:
+                lower = lowest < load(best, 0)
+                store(best, 0, where(lower, lowest, load(best, 0)))
+                store(winners, 0, where(lower, place + done, load(winners, 0)))
+                continue
+
+            # Each row's lowest estimate is measured first, since it rules out most of the others.
+            store(favourites, 0, place)
+            pending = live & bits(lowest < load(best, 0))
+            while pending:
+                lane, pending = lowest_bit(pending), pending & (pending - 1)
+                j = int(favourites[lane])
+                measured = measure(job.centers, tile.addresses[lane], tile.centers[j])
+                tile.values[j * width + lane] = math.inf
+                if measured < best[lane]:
+                    best[lane], winners[lane] = measured, done + j
+            for hit in range(list_hits(job, tile, count, reach_of(load(best, 0), tile, d), live)):
+                j = tile.hits[hit] >> 32
+                pending = tile.hits[hit] & bits(visible > j)
+                while pending:
+                    lane, pending = lowest_bit(pending), pending & (pending - 1)
+                    measured = measure(job.centers, tile.addresses[lane], tile.centers[j])
+                    wins_tie = (measured == best[lane]) & (done + j < winners[lane])
+                    if (measured < best[lane]) | wins_tie:
+                        best[lane], winners[lane] = measured, done + j
+                    refined += 1
+            pairs += count * width
+
+        zero_rows = ~live & ((1 << rows) - 1)
+        while zero_rows:
+            lane, zero_rows = lowest_bit(zero_rows), zero_rows & (zero_rows - 1)
+            best[lane], winners[lane] = ZERO_ROW_DISTANCE, 0
+            if len(start) and not start[tile.rows[lane]] > ZERO_ROW_DISTANCE:
+                best[lane], winners[lane] = start[tile.rows[lane]], -1
+        if not len(job.rows) and not len(job.listed) and not offset:
+            simd.store_first(pointer(distances), first, load(best, 0), rows)
+            for lane in range(rows if len(labels) else 0):
+                pointer(labels)[first + lane] = winners[lane]
+        else:
+            for lane in range(rows):
+                distances[tile.rows[lane]], label = best[lane], offset + int(winners[lane])
+                if len(labels):
+                    label = job.listed[label] if len(job.listed) else label
+                    labels[tile.rows[lane]] = label if winners[lane] >= 0 else -1
+        first += rows
+    return first
+
+
+@kernel
+def pairs_within(
+    job: Job,
+    first: int,
+    stop: int,
+    scratch: HostArray,
+    radii: HostArray,
+    limits: HostArray,
+    found: tuple[HostArray, HostArray, HostArray],
+) -> tuple[int, int, bool]:
+    """`found` gets centers, rows and distances. Also returns their count, and if it is full."""
+    tile, width = open_tile(job, scratch), lanes(radii)
+    radius, seen = tile.spare, advanced(tile.spare, width)
+    task = refined = pairs = size = 0
+    while first < stop and not filter_fails(job, refined - size, pairs):
+        task = find_task(job.row_starts, first, task)
+        rows, offset = (
+            min(width, min(stop, job.row_starts[task + 1]) - first),
+            job.center_starts[task],
+        )
+        listed = job.center_starts[task + 1] - offset
+        if size + width * listed > len(found[0]):
+            return first, size, True
+        live = load_tile(job, tile, first, rows) if listed else 0
+        listed = _load_limits(tile, limits, listed, seen) if live else 0
+        for lane in range(rows if live else 0):
+            radius[lane] = radii[tile.rows[lane]]
+        reach = reach_of(load(radius, 0), tile, job.source.d)
+        live &= bits(load(radius, 0) > 0)
+        for done in range(0, listed, job.chunk):
+            count = min(job.chunk, listed - done)
+            compute_tile(job, tile, offset + done, count, first + rows if done == 0 else 1 << 40)
+            for hit in range(list_hits(job, tile, count, reach, live)):
+                j = tile.hits[hit] >> 32
+                pending = tile.hits[hit] & bits(load(seen, 0) > done + j)
+                while pending:
+                    lane, pending = lowest_bit(pending), pending & (pending - 1)
+                    measured = measure(job.centers, tile.addresses[lane], tile.centers[j])
+                    pointer(found[0])[size], pointer(found[1])[size] = (
+                        tile.centers[j],
+                        tile.rows[lane],
+                    )
+                    pointer(found[2])[size] = measured
+                    size += measured < radius[lane]
+                    refined += 1
+            pairs += count * width
+        first += rows
+    return first, size, False
+
+
+@kernel
+def store_all(
+    job: Job, first: int, stop: int, scratch: HostArray, transposed: HostArray, out: HostArray
+) -> float:
+    """Fills rows of the matrix, for one task. Returns the largest entry."""
+    tile, width, k = open_tile(job, scratch), lanes(out), out.shape[1]
+    excess = rounding_share(job.source.d, out)
+    largest, infinite, half = splat(0, out), splat(math.inf, out), width // 2
+    for position in range(first, stop, width):
+        rows = min(width, stop - position)
+        live = load_tile(job, tile, position, rows)
+        for done in range(0, k, job.chunk):
+            count = min(job.chunk, k - done)
+            compute_tile(job, tile, done, count, position + rows if done == 0 else 1 << 40)
+            if job.packed.mode != DIFFERENCES:
+                for j in range(count):  # Gives back what the biases allow for rounding.
+                    lengths = load(tile.biases, 0) + job.packed.terms[done + j, BIAS]
+                    restored = load(tile.values, j * width) + lengths * (excess / (1 - excess))
+                    store(tile.values, j * width, restored)
+                refine_doubtful(job, tile, rows, count, 0.0, TRUSTED_SHARE)
+            for lane in range(rows if live != (1 << rows) - 1 else 0):
+                for j in range(0 if live >> lane & 1 else count):
+                    tile.values[j * width + lane] = ZERO_ROW_DISTANCE
+            padded = -(-count // half) * half
+            for j in range(padded):
+                tile.hits[j] = simd.address_of(advanced(tile.values, min(j, count - 1) * width))
+            for j in range(count):
+                values = simd.minimum(simd.load_first(tile.values, j * width, rows), infinite)
+                largest = where(values > largest, values, largest)
+            # Whole registers go straight to `out`. What one spills, the next row's overwrites.
+            target = advanced(pointer(out), position * k + done)
+            is_direct = position + width + half <= stop and (padded == count or k < half)
+            stride = k if is_direct else padded
+            fill_panel(
+                target if is_direct else pointer(transposed), stride, padded, tile.hits, rows
+            )
+            for lane in range(0 if is_direct else rows):
+                copy_values(
+                    advanced(pointer(transposed), lane * padded), count, advanced(target, lane * k)
+                )
+    return simd.lane_max(largest)
