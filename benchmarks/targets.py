@@ -17,6 +17,7 @@ import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -36,6 +37,8 @@ from benchmarks.timing import (
     run_parts,
     time_peer,
 )
+from gpuseed.algorithms.seeding import greedy
+from gpuseed.tuning import tuned
 
 BUDGET = 60  # Seconds for one run of a peer. Longer ones are extrapolated, and marked ~.
 MB = 1e6
@@ -92,7 +95,10 @@ def seeding(_: argparse.Namespace) -> None:
         peer = time_named("greedy", name, X, 256)
         faster("Greedy, k = 256", goal, ours, peer)
     peer = Timing(peer.name, 16 * peer.seconds, None)
-    faster("Greedy, k = 4,096", 100, time_ours("greedy", X, 4096), peer)
+    faster("Greedy, k = 4,096", 100, ours := time_ours("greedy", X, 4096), peer)
+    # scikit-learn takes 12 minutes there. With all cells and no sample, ours is the same algorithm.
+    with mock.patch.object(greedy, "ROWS_PER_CENTER", len(X)), tuned(greedy_cells=4096):
+        inertia_above(0, X, ours, Timing("unsampled greedy", 0, OURS["greedy"](X, 4096)))
 
 
 def worst_cases(options: argparse.Namespace) -> None:
@@ -206,7 +212,7 @@ def start_up(_: argparse.Namespace) -> None:
 def memory(_: argparse.Namespace) -> None:
     X = sift()
     for task, k in ("afkmc2", 16384), ("kmeanspp", 16384), ("greedy", 1024):
-        sample_rows = 32 * k if task == "greedy" else 0
+        sample_rows = 64 * k if task == "greedy" else 0
         goal = 24 * len(X) + (k + sample_rows) * X[0].nbytes + 256 * MB
         used = peak_bytes(functools.partial(OURS[task], X, k))
         at_most(f"Memory of {task}, k = {k:,}", goal / MB, used / MB, " MB")
@@ -284,8 +290,6 @@ def local(_: argparse.Namespace) -> None:
 
 
 def scaling(_: argparse.Namespace) -> None:
-    from unittest import mock
-
     import dask.array
     from dask.distributed import Client, wait
 

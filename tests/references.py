@@ -140,13 +140,14 @@ def greedy(s, trials=None, least_sample_centers=128, cells=64):
         if (done := len(s.indices)) == s.k:
             return s.indices
         size = 32 * max(min(s.k, max(2 * done, 16)), least_sample_centers)
-        whole, local = size >= np.count_nonzero(s.w), done >= 2 * cells
+        local = done >= 2 * cells
+        whole = size * (2 if local else 1) >= np.count_nonzero(s.w)
         end = min(s.k, 2 * max(done, cells if whole else 8))
         sample = np.arange(len(s.X)) if whole else greedy_sample(s, phase, size)
         stale = d2 = s.d2[sample]
         weights = s.w if whole else 1 / stale
         labels, is_near = nearby_cells(s, sample, cells if local else done)
-        count = trials or (2 + int(math.log(s.k))) * (1 if whole and not local else 2)
+        count = trials or (2 + int(math.log(s.k))) * (1 if whole else 2) * (2 if local else 1)
         draws = (s.uniforms(TRIALS, (phase << 40) + i, generation=0) for i in itertools.count())
         while len(s.indices) < end and weights @ d2 > weights @ stale / 2:
             gains, lowered = {}, {}

@@ -25,18 +25,39 @@ def nearby_centers(
     """The (points, length) centers nearest to each point, nearest first.
 
     Where all pairs would be too many, about 8√k of the points serve as pivots, and a point meets
-    only the 8√k centers nearest to its pivot. The work then grows as k^1.5.
+    only some 8√k centers near its pivot. The work then grows as k^1.5.
     """
     view, count, k = backend.dense(points), len(points), len(centers)
     pivot_count = int(PIVOT_FACTOR * math.sqrt(count))
-    wide = max(int(PIVOT_FACTOR * math.sqrt(k)), 4 * length)
-    if count * k <= backend.tuning.max_exact_lists**2 or pivot_count >= count or wide >= k:
+    share = backend.tuning.neighbours
+    groups = math.ceil(max(PIVOT_FACTOR * math.sqrt(k), 4 * length) / share)
+    is_small = count * k <= backend.tuning.max_exact_lists**2
+    if is_small or pivot_count >= count or groups * share >= k:
         return backend.nearest_several(view, centers, length, exact=exact)[0]
-    pivots = backend.take(points, backend.upload(np.arange(pivot_count) * count // pivot_count))
+    places = np.arange(pivot_count) * count // pivot_count
+    pivots = backend.take(points, backend.upload(places))
     cells = backend.nearest_several(view, pivots, 1, exact=False)[0].reshape(-1)
-    lists = backend.nearest_several(backend.dense(pivots), centers, wide, exact=False)[0]
+    copies = backend.take(points, backend.upload(places.repeat(groups)))
+    lists = _nearest_by_group(backend, copies, centers, groups, share).reshape(pivot_count, -1)
     tasks = tasks_for(backend, backend.sort_by_label(cells, pivot_count), lists)
     return backend.nearest_several(view, centers, length, tasks=tasks, exact=exact)[0]
+
+
+def _nearest_by_group(
+    backend: Backend, points: Array, centers: Array, groups: int, length: int
+) -> Array:
+    """Point i meets the centers i mod `groups`. Many short lists cost far less than a long one."""
+
+    def grouped(count: int, start_dtype: type) -> tuple[Array, Array]:
+        remainders = np.arange(count) % groups
+        order = np.argsort(remainders, kind="stable").astype(np.int32)
+        starts = np.concatenate([[0], np.bincount(remainders).cumsum()])
+        return backend.upload(order), backend.upload(starts.astype(start_dtype))
+
+    k = len(centers)
+    tasks = Tasks(*grouped(len(points), np.int32), *grouped(k, np.int64), math.ceil(k / groups))
+    view = backend.dense(points)
+    return backend.nearest_several(view, centers, length, tasks=tasks, exact=False)[0]
 
 
 def neighbour_lists(backend: Backend, centers: Array, length: int, exact: bool = False) -> Array:

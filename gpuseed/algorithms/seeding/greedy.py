@@ -1,8 +1,8 @@
 """Greedy k-means++: of several candidates ∝ w·D², keep the one that lowers the potential most.
 
 Gains are estimated on a sample drawn from D² at the start of a phase, each row weighted 1/D², so
-the work does not grow with n. Where the sample would be as large as the data, it is the data. Once
-there are many centers, a candidate meets only the sample's rows in the cells near its own.
+the work does not grow with n. Where the sample would be about as large as the data, it is the data.
+Once there are many centers, a candidate meets only the sample's rows in the cells near its own.
 """
 
 from __future__ import annotations
@@ -52,15 +52,16 @@ def extend_greedily(proposal: Proposal, trials: int | None) -> None:
         end = min(k, max(2 * proposal.done, MIN_PHASE_END))
         size = ROWS_PER_CENTER * max(end, min(tuning.min_sample_centers, affordable))
         sample = None  # Freed before the next is drawn.
-        if size < n:
+        is_local = proposal.done >= 2 * tuning.greedy_cells
+        if size * (1 + is_local) < n:
             sample = _measured(proposal, *_draw_sample(proposal, phase, size), None, whole=False)
         else:
             everything = everything or proposal.bounds.all_with_mass()
             sample = _measured(proposal, *everything, whole=True)
             end = min(k, 2 * max(proposal.done, tuning.greedy_cells))
-        # Twice the trials more than make up for gains that are estimates.
-        is_exact = sample.whole and sample.cells is None
-        _run_phase(proposal, sample, phase, end, trials or usual_trials * (1 if is_exact else 2))
+        # A sample and cells each make gains noisy, which twice the trials make up for.
+        enough = usual_trials * (1 + is_local) * (1 if sample.whole else 2)
+        _run_phase(proposal, sample, phase, end, trials or enough)
 
 
 def _draw_sample(proposal: Proposal, phase: int, size: int) -> tuple[Array, Array]:
