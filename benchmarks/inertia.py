@@ -1,4 +1,4 @@
-"""The inertia of `kmeans` at its defaults over that of converged scikit-learn, and the times.
+"""The inertia of `kmeans` at its defaults over that of converged scikit-learn.
 
     python -m benchmarks.inertia [DATA ...] [-n ROWS] [-k 10,50,400,2048]
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks import datasets, peers
 from benchmarks.ours import OURS
-from benchmarks.timing import describe_machine, figure, row, table
+from benchmarks.timing import describe_machine, row, table
 
 DATA = "sift", "dinov2", "whitened", "residuals", "pixels", "gaussian-128", "blobs"
 
@@ -26,24 +26,24 @@ def seeds_for(k: int) -> range:
     return range(10 if k <= 20 else 5 if k <= 100 else 2 if k <= 1000 else 1)
 
 
-def converged(X: np.ndarray, k: int, seed: int) -> tuple[float, float]:
-    """scikit-learn's seconds and inertia."""
+def converged(X: np.ndarray, k: int, seed: int) -> float:
+    """scikit-learn's inertia."""
     digest = hashlib.sha256(X.tobytes()).hexdigest()[:16]
-    path = datasets.cache_directory() / f"sklearn-{digest}-{k}-{seed}.json"
+    path = datasets.cache_directory() / f"sklearn-inertia-{digest}-{k}-{seed}.json"
     if not path.exists():
         # Its float32 distances fail on large offsets and heavy tails, which would flatter us.
         far = np.abs(X).max() > 1000
         result = peers.PEERS["fit"][0].run(X.astype(np.float64) if far else X, k, seed)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps([result.seconds, peers.cost(X, result.centers)]))
+        path.write_text(json.dumps(peers.cost(X, result.centers)))
     return json.loads(path.read_text())
 
 
 def comparison(X: np.ndarray, k: int) -> str:
-    seconds, inertia = np.mean([converged(X, k, seed) for seed in seeds_for(k)], axis=0)
+    inertia = np.mean([converged(X, k, seed) for seed in seeds_for(k)])
     runs = [OURS["fit"](X, k, seed) for seed in seeds_for(k)]
     excess = np.mean([peers.cost(X, run.centers) for run in runs]) / inertia - 1
-    return f"{excess:+.2%}, {figure(seconds / np.median([run.seconds for run in runs]))}x"
+    return f"{excess:+.2%}"
 
 
 def main() -> None:
@@ -54,12 +54,9 @@ def main() -> None:
     options = parser.parse_args()
     ks = options.k or [10, 50, 400, 2048]
     describe_machine()
-    table(
-        f"Inertia and speed over scikit-learn's, {options.n:,} rows", "k", *map("{:,}".format, ks)
-    )
+    table(f"Inertia over scikit-learn's, {options.n:,} rows", "k", *map("{:,}".format, ks))
     for name in options.data:
         X = datasets.load(name, options.n)
-        OURS["fit"](X[:2000], 300)  # Compiles.
         row(Path(name).stem, *(comparison(X, k) for k in ks))
 
 

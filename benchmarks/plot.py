@@ -24,7 +24,7 @@ from benchmarks.timing import (
 
 KS = 64, 256, 1_024, 4_096, 16_384
 MAX_GREEDY_K = 4_096
-BUDGET = 40
+BUDGET = 10
 # Each panel's lines: a label, a task and a peer's name, or None for gpuseed.
 PANELS = {
     "k-means++ and AFK-MC²": [

@@ -1,5 +1,6 @@
 """Fast k-means seeding, and the k-means that follows, on a GPU or the CPU."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from .backends.threads import no_fork as _no_fork
@@ -7,6 +8,7 @@ from .clustering import KMeansResult, assign, kmeans, squared_distances
 from .seeding import afkmc2, kmc2, kmeanspp
 
 if TYPE_CHECKING:
+    from . import faiss as faiss
     from .estimator import KMeans as KMeans
 
 # KMeans is left out, so that `from gpuseed import *` works without scikit-learn.
@@ -19,4 +21,7 @@ def __getattr__(name: str) -> Any:
             from .estimator import KMeans
 
         return KMeans
+    if name == "faiss":
+        with _no_fork:
+            return importlib.import_module(".faiss", __name__)
     raise AttributeError(f"module 'gpuseed' has no attribute {name!r}")

@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # Naming np.random would import it.
 
 MAX_ROWS = 1 << 40
 MAX_COLUMNS = 1 << 16
+MAX_SPARSE_COLUMNS = 1 << 24  # On the CPU.
 MAX_CENTERS = 1 << 24
 MAX_STEPS = (1 << 31) - 1
 MAX_TRIALS = 1 << 12
@@ -91,9 +92,15 @@ def random_key(random_state: Any) -> int:
     )
 
 
-def check_limits(n: int, d: int) -> None:
-    if n > MAX_ROWS or d > MAX_COLUMNS:
+def check_limits(n: int, d: int, is_sparse: bool = False, on_gpu: bool = False) -> None:
+    max_columns = MAX_SPARSE_COLUMNS if is_sparse else MAX_COLUMNS
+    if n > MAX_ROWS or d > max_columns:
         raise ValueError(
             f"X has the shape {(n, d)}, past the limit of {MAX_ROWS:,} rows and "
-            f"{MAX_COLUMNS:,} columns"
+            f"{max_columns:,} columns"
+        )
+    if on_gpu and d > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {d:,} columns, past a GPU's limit of {MAX_COLUMNS:,}, since sparse rows are "
+            "made dense there: pass device='cpu'"
         )

@@ -92,7 +92,9 @@ class Call:
         if ranks is not None:
             assert isinstance(local, ThreadExecutor)
             ranks.enlist(local)
-        self._rows = Rows(ranks or local, data.d, data.normalize, data.backends[0])
+        dropped = data.used_columns.dropped if data.used_columns else 0
+        self._rows = Rows(ranks or local, data.d - dropped, data.normalize, data.backends[0])
+        self._rows.dropped_columns = dropped
 
     def require_rows(self, k: int, given: int = 0, of_any_weight: bool = False) -> None:
         summary = self._rows.summary
@@ -104,6 +106,8 @@ class Call:
 
     def load_centers(self, matrix: Matrix, name: str) -> Array:
         """Every rank checks its own, though only the first rank's are used."""
+        if self._input.used_columns:
+            matrix = self._input.used_columns.narrow(matrix)
         with self._together(), self._computing():
             return load_centers(matrix, name, self._rows.normalize, self._rows.backend)
 

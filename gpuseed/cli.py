@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from . import arguments, files, outputs
+from . import arguments, formats, outputs
 from .backends.records import HostArray
 from .clustering import assign, kmeans
 from .data.batches import as_shards
@@ -95,7 +95,14 @@ def _parser() -> argparse.ArgumentParser:
         epilog="example: gpuseed features.npy -k 4096 -o centers.npy",
     )
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="FILE", help=".npy, .fvecs, .bvecs or .ivecs row shards")
+    add(
+        "inputs",
+        nargs="+",
+        metavar="FILE",
+        help="row shards: .npy, .npz, .fvecs, .bvecs, .ivecs, .fbin, .u8bin, .i8bin, .parquet, "
+        ".h5 or .safetensors",
+    )
+    add("--key", metavar="NAME", help="the array or column to read, where a file has several")
     add("-k", required=True, type=_integer(1, arguments.MAX_CENTERS), help="number of centers")
     add(
         "-o", "--output", required=True, metavar="PATH", help="where the centers go: .npy or .fvecs"
@@ -138,7 +145,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> None:
-    shards = files.open_shards(options.inputs)
+    shards = formats.open_shards(options.inputs, options.key)
     n, d = sum(shard.shape[0] for shard in shards), shards[0].shape[1]
     dtype = max(precision_for(shard.element) for shard in shards)
     wanted = [outputs.centers_output(options.output, options.k, d, dtype)]
@@ -147,7 +154,8 @@ def _run(options: argparse.Namespace) -> None:
     outputs.check_outputs(wanted, options.inputs, options.force)
     if options.k > n:
         raise ValueError(f"-k {options.k} is more than the {n:,} rows of the input")
-    context = compute_context(None, arguments.parse_device(options.device))
+    is_too_wide = options.device == "auto" and d > arguments.MAX_COLUMNS  # For a GPU.
+    context = None if is_too_wide else compute_context(None, arguments.parse_device(options.device))
     device = "cpu" if context is None else f"cuda:{context.device}"
     _say(f"{n:,} x {d:,} rows, k = {options.k:,}, on {device}")
     try:

@@ -68,23 +68,35 @@ def assign(
     X: Any,
     centers: Any,
     *,
+    top: int | None = None,
     metric: str = "euclidean",
     device: Any = None,
     progress: bool | None = None,
 ) -> tuple[Any, Any]:
-    """Each row's nearest center (int64, the lowest on a tie) and its squared distance to it."""
+    """Each row's nearest center (int64, the lowest on a tie) and its squared distance to it.
+
+    With `top=m`, both results are (n, m): the m nearest centers, nearest first.
+    """
+    top = arguments.optional_whole_number("top", top, arguments.MAX_CENTERS)
     with Call() as call:
         targets, dtype = _open_with_centers(
             call, X, centers, metric=metric, device=device, progress=progress
         )
+        if top is not None and top > len(targets):
+            raise ValueError(f"top={top} is more than the {len(targets)} centers")
 
         def task(rows: Rows) -> None:
             call.progress.start("Assigning", rows.summary.n, "row")
-            distances.assign(rows, targets, dtype)
+            if top is None:
+                distances.assign(rows, targets, dtype)
+            else:
+                distances.assign_several(rows, targets, top, dtype)
             call.progress.reach(rows.summary.n)  # Dask's workers do not report to the bar.
 
         call.run(task)
-        return call.per_row(distances.LABELS), call.per_row(Output(distances.RESULT, 1, dtype))
+        tail = () if top is None else (top,)
+        labels = call.per_row(distances.LABELS._replace(tail=tail))
+        return labels, call.per_row(Output(distances.RESULT, 1, dtype, tail))
 
 
 def kmeans(
@@ -136,8 +148,10 @@ def kmeans(
             n_init = arguments.whole_number("n_init", n_init, arguments.MAX_RUNS)
             max_iter = arguments.whole_number("max_iter", max_iter, arguments.MAX_STEPS)
             tol, key = arguments.tolerance(tol), arguments.random_key(random_state)
-            _check_options(algorithm, compute_labels, callback)
-            given = _check_init(init, X, k, n_init, key, data)
+            check_options(algorithm, compute_labels, callback)
+            given = check_init(init, X, k, n_init, key, data)
+            if group is None:
+                data.drop_unused_columns(given)
             call.terms = {
                 "the function": "kmeans",
                 "k": k,
@@ -160,7 +174,7 @@ def kmeans(
         return KMeansResult(call.export(fit.centers), labels, inertia, fit.iterations)
 
 
-def _check_options(algorithm: Any, compute_labels: Any, callback: Any) -> None:
+def check_options(algorithm: Any, compute_labels: Any, callback: Any) -> None:
     if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
         raise ValueError(f"algorithm must be one of {list(ALGORITHMS)}, not {algorithm!r}")
     if not isinstance(compute_labels, bool | np.bool_):
@@ -169,7 +183,7 @@ def _check_options(algorithm: Any, compute_labels: Any, callback: Any) -> None:
         raise TypeError(f"callback must be None or a callable, not {callback!r}")
 
 
-def _check_init(init: Any, X: Any, k: int, runs: int, key: int, data: Input) -> list[Matrix]:
+def check_init(init: Any, X: Any, k: int, runs: int, key: int, data: Input) -> list[Matrix]:
     """The initial centers of each run, or nothing if `init` names a method."""
     if isinstance(init, str) and init in INIT_METHODS:
         return []

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import contextvars
-import copy
+import functools
 import sys
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from . import arguments
+from .algorithms.kmeans.online import Past
 from .clustering import assign, kmeans, squared_distances
 from .data.batches import as_weights_by_shard
 from .data.columns import column_names, first_with_names, with_columns
 from .data.lists import prepare_list
 from .data.matrices import as_matrix, as_weights, is_a
+from .data.vectors import unpack_vectors
+from .executors.base import map_arrays
 from .inputs import is_dask, is_list_of_arrays
+from .online import fit_batch
 from .seeding import few_distinct_category
 
 try:
@@ -50,6 +55,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         n_clusters: The number of centers.
         n_init: As in scikit-learn, "auto" is 10 runs for "random" or a callable, and else 1.
         random_state: As in scikit-learn, None draws from NumPy's global generator.
+        verbose: If not 0, prints the inertia after each iteration or batch.
+        copy_x: Has no effect, since X is never changed.
 
     The other arguments are those of `gpuseed.kmeans`.
 
@@ -58,6 +65,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         labels_: Each row's nearest center, as int64.
         inertia_: The weighted sum of squared distances to those.
         n_iter_: The iterations of the best run.
+        n_steps_: The batches that `partial_fit` has taken since the last `fit`.
         n_features_in_: d.
         feature_names_in_: The column names, if X had them.
     """
@@ -71,6 +79,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
+        verbose: int = 0,
+        copy_x: bool = True,
         metric: str = "euclidean",
         random_state: RandomState = None,
         device: Any = None,
@@ -82,42 +92,95 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
+        self.verbose = verbose
+        self.copy_x = copy_x
         self.metric = metric
         self.random_state = random_state
         self.device = device
         self.progress = progress
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if state.get("_past") is not None:
+            state["_past"] = map_arrays(_on_host, self._past)  # It unpickles without the GPU.
+        return state
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A model from before there was a choice of algorithm refits as it was fitted.
-        super().__setstate__({"algorithm": "lloyd", **state})
+        super().__setstate__({"algorithm": "lloyd", "verbose": 0, "copy_x": True, **state})
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> KMeans:
         """Clusters the rows of X. A fit that fails leaves the model as it was.
 
         `y` is ignored, here and in the other methods.
         """
-        fitted = copy.copy(self)
-        contextvars.copy_context().run(fitted._fit, X, sample_weight)
+        return self._all_or_nothing(KMeans._fit, X, sample_weight)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> KMeans:
+        """Updates the centers with one batch, so that they fit all rows seen so far.
+
+        It continues from `fit` or from earlier batches, and a batch may have fewer rows than
+        `n_clusters`. `labels_` and `inertia_` are then those of this batch. Under local search,
+        swaps move centers to where new rows arrive; with `algorithm="lloyd"`, each center stays
+        with its cluster. A call that fails leaves the model as it was.
+        """
+        return self._all_or_nothing(KMeans._partial_fit, X, sample_weight)
+
+    def _all_or_nothing(self, method: Callable[..., None], X: Any, sample_weight: Any) -> KMeans:
+        if not isinstance(self.verbose, int | np.integer | np.bool_) or self.verbose < 0:
+            raise ValueError(f"verbose must be an integer of at least 0, not {self.verbose!r}")
+        if not isinstance(self.copy_x, bool | np.bool_):
+            raise TypeError(f"copy_x must be True or False, not {self.copy_x!r}")
+        k = arguments.whole_number("n_clusters", self.n_clusters, arguments.MAX_CENTERS)
+        fitted = object.__new__(type(self))
+        fitted.__dict__ = dict(vars(self))
+        contextvars.copy_context().run(method, fitted, X, k, sample_weight)
         self.__dict__ = fitted.__dict__
         return self
 
-    def _fit(self, X: Any, sample_weight: Any) -> None:
-        k = arguments.whole_number("n_clusters", self.n_clusters, arguments.MAX_CENTERS)
+    def _fit(self, X: Any, k: int, sample_weight: Any) -> None:
         few_distinct_category.set(ConvergenceWarning)
+        X = self._checked(X, fitting=True)
         self.cluster_centers_, self.labels_, self.inertia_, self.n_iter_ = kmeans(
-            self._checked(X, fitting=True),
+            X,
             k,
-            init=self.init,
-            algorithm=self.algorithm,
             n_init=self._runs(),
-            max_iter=self.max_iter,
-            tol=self.tol,
             sample_weight=sample_weight,
-            random_state=check_random_state(None)
-            if self.random_state is None
-            else self.random_state,
-            **self._options(),
+            callback=_print_iteration if self.verbose else None,
+            **self._fit_options(),
         )
+        self.n_steps_, self._past = 0, None
+        if sample_weight is not None:  # Otherwise the labels tell `partial_fit` as much.
+            weights = _sum_over_rows(
+                functools.partial(_cluster_weights, k), self.labels_, sample_weight, X
+            )
+            self._past = Past.at_centers(weights)
+
+    def _partial_fit(self, X: Any, k: int, sample_weight: Any) -> None:
+        centers, past = getattr(self, "cluster_centers_", None), getattr(self, "_past", None)
+        if centers is not None:
+            if centers.shape[0] != k:
+                raise ValueError(
+                    f"n_clusters={k}, but the model has {centers.shape[0]} centers: "
+                    "partial_fit cannot change their number"
+                )
+            if past is None:
+                past = Past.at_centers(
+                    _sum_over_rows(functools.partial(_cluster_weights, k), self.labels_)
+                )
+        result, self._past = fit_batch(
+            self._checked(X, fitting=centers is None),
+            k,
+            centers,
+            past,
+            n_init=self._runs() if centers is None else 1,
+            weights=sample_weight,
+            **self._fit_options(),
+        )
+        self.cluster_centers_, self.labels_, self.inertia_, self.n_iter_ = result
+        self.n_steps_ = getattr(self, "n_steps_", 0) + 1
+        if self.verbose:
+            print(f"Batch {self.n_steps_}, inertia {self.inertia_}.")
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fits, and returns `labels_`."""
@@ -141,20 +204,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centers."""
-        distances = self._assign(X)[1]
-        if is_dask(distances):
-            from .executors.dask import sum_by_chunk
-
-            return -sum_by_chunk(distances, sample_weight, "sample_weight", _weighted_sum)
-        if is_list_of_arrays(X, ndim=2) and is_list_of_arrays(sample_weight, ndim=1):
-            sample_weight = np.concatenate(as_weights_by_shard(sample_weight, X, "sample_weight"))
-        return -_weighted_sum(distances, sample_weight)
+        return -_sum_over_rows(_weighted_sum, self._assign(X)[1], sample_weight, X)
 
     def _assign(self, X: Any) -> tuple[Any, Any]:
         return assign(self._checked(X), self.cluster_centers_, **self._options())
 
     def _options(self) -> dict[str, Any]:
         return {"metric": self.metric, "device": self.device, "progress": self.progress}
+
+    def _fit_options(self) -> dict[str, Any]:
+        state = check_random_state(None) if self.random_state is None else self.random_state
+        names = "init", "algorithm", "max_iter", "tol"
+        return (
+            {name: getattr(self, name) for name in names}
+            | self._options()
+            | {"random_state": state}
+        )
 
     def _runs(self) -> int:
         if not isinstance(self.n_init, str):
@@ -164,7 +229,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                     "Explicit initial center position passed: performing only one init in "
                     f"KMeans instead of n_init={runs}.",
                     RuntimeWarning,
-                    stacklevel=4,
+                    stacklevel=5,
                 )
             return runs
         if self.n_init != "auto":
@@ -176,7 +241,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """Records or compares the columns without reading a row, in scikit-learn's wording."""
         if not fitting:
             check_is_fitted(self)
-        first = X
+        first = X = unpack_vectors(X, "X")
         if is_list_of_arrays(X, ndim=2):
             first = first_with_names(X)
         elif isinstance(X, list | tuple):
@@ -221,6 +286,35 @@ def _root(squares: Any, in_place: bool) -> Any:
         return squares**0.5
     squares **= 0.5
     return squares
+
+
+def _on_host(array: Any) -> Any:
+    return array.get() if is_a(array, "cupy", "ndarray") else array
+
+
+def _print_iteration(iteration: int, _: Any, inertia: float) -> None:
+    if iteration == 1:
+        print("Initialization complete")
+    print(f"Iteration {iteration - 1}, inertia {inertia}.")
+
+
+def _sum_over_rows(
+    total: Callable[[Any, Any], Any], values: Any, weights: Any = None, X: Any = None
+) -> Any:
+    """`total(values, weights)`, for a value for each row of X and weights as `fit` takes them."""
+    if is_dask(values):
+        from .executors.dask import sum_by_chunk
+
+        return sum_by_chunk(values, weights, "sample_weight", total)
+    if is_list_of_arrays(X, ndim=2) and is_list_of_arrays(weights, ndim=1):
+        weights = np.concatenate(as_weights_by_shard(weights, X, "sample_weight"))
+    return total(values, weights)
+
+
+def _cluster_weights(k: int, labels: Any, weights: Any) -> Any:
+    n = labels.shape[0]
+    weights = None if weights is None else as_weights(weights, n, "sample_weight").astype(float)
+    return np.bincount(as_weights(labels, n, "labels_").astype(np.int64, copy=False), weights, k)
 
 
 def _weighted_sum(distances: Any, weights: Any) -> float:

@@ -1,23 +1,26 @@
-"""Feature files, mapped as rows."""
+"""Files that hold one array, mapped as rows."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import mmap
 import os
 import stat
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from .backends.records import HostArray
-from .data.matrices import Matrix, ShapeAndType, as_rows, element_of, plain
+from .data.matrices import Matrix, ShapeAndType, plain
 
 # Each record is a little-endian int32 width, then that many elements.
 VECS_ELEMENTS = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 WIDTH_BYTES = 4
-MAX_MAPPED_FILES = 64  # Each map holds a file descriptor, and a process may have as few as 256.
+# The numbers of rows and of columns as little-endian uint32, then the rows.
+BIN_ELEMENTS = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1"}
+BIN_HEADER_BYTES = 8
+MAX_OPEN_FILES = 64  # Each map holds a file descriptor, and a process may have as few as 256.
 
 
 @contextlib.contextmanager
@@ -34,7 +37,7 @@ def extension(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
-def _map_bytes(path: str) -> mmap.mmap:
+def map_bytes(path: str) -> mmap.mmap:
     with open(path, "rb", buffering=0) as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
@@ -44,11 +47,18 @@ class FileMatrix(Matrix):
 
     on_disk = True
 
-    def __init__(self, path: str, rows: HostArray, map_bytes: Callable[[str], mmap.mmap]) -> None:
-        super().__init__(ShapeAndType(rows.shape, rows.dtype), element_of(rows.dtype, path))
-        self._path, self._map_bytes, self._strides = path, map_bytes, rows.strides
+    def __init__(
+        self,
+        path: str,
+        rows: HostArray,
+        offset: int,
+        element: str,
+        map_file: Callable[[str], mmap.mmap],
+    ) -> None:
+        super().__init__(ShapeAndType(rows.shape, rows.dtype), element)
+        self._path, self._map_bytes, self._strides = path, map_file, rows.strides
         self._size, self._has_widths = os.path.getsize(path), extension(path) in VECS_ELEMENTS
-        self._offset = WIDTH_BYTES if self._has_widths else self._size - rows.nbytes
+        self._offset = offset
         self._checked = 0  # Records before this one need no second check.
 
     def read(self, which: slice | HostArray) -> HostArray:
@@ -67,50 +77,64 @@ class FileMatrix(Matrix):
             self._checked = max(self._checked, which.stop)
 
 
-def open_shards(paths: list[str]) -> list[Matrix]:
-    """The rows of the files, which must have one width."""
-    map_bytes = functools.lru_cache(MAX_MAPPED_FILES)(_map_bytes)
-    shards: list[Matrix] = []
-    for path in paths:
-        rows = map_rows(path)
-        if shards and rows.shape[1] != shards[0].shape[1]:
-            raise ValueError(
-                f"{path} has {rows.shape[1]} columns, but {paths[0]} has {shards[0].shape[1]}"
-            )
-        in_place = len(paths) <= MAX_MAPPED_FILES and extension(path) not in VECS_ELEMENTS
-        shards.append(as_rows(rows, path) if in_place else FileMatrix(path, rows, map_bytes))
-    return shards
-
-
-def map_rows(path: str) -> HostArray:
-    """A read-only (n, d) view of the file."""
-    with blaming(f"cannot read {path}"):
-        rows = map_array(path, extension(path))
-        if rows.dtype.kind not in "biuf":
-            raise ValueError(f"it must hold real numbers, not {rows.dtype}")
-        if rows.ndim != 2 or not rows.shape[1]:
-            raise ValueError(f"it must have the shape (rows, columns), not {rows.shape}")
-        return rows
-
-
-def map_array(path: str, file_type: str) -> HostArray:
-    """A read-only view of a file in the format of the extension `file_type`."""
+def check_has_content(path: str) -> None:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("it is not a regular file")
     if not status.st_size:
         raise ValueError("it is empty")
-    element = VECS_ELEMENTS.get(file_type)
-    return _map_vecs(path, element) if element else _map_npy(path, status.st_size)
+
+
+def check_rows(shape: tuple[int, ...], dtype: np.dtype[Any], subject: str = "it") -> None:
+    if dtype.kind not in "biuf":
+        raise ValueError(f"{subject} must hold real numbers, not {dtype}")
+    if len(shape) != 2 or not shape[1]:
+        raise ValueError(f"{subject} must have the shape (rows, columns), not {shape}")
+
+
+def map_rows(path: str) -> HostArray:
+    """A read-only (n, d) view of a file that holds one array."""
+    rows = map_array(path, extension(path))
+    check_rows(rows.shape, rows.dtype)
+    return rows
+
+
+def offset_of(path: str, rows: HostArray) -> int:
+    """Where the result of `map_rows` starts in its file."""
+    return WIDTH_BYTES if extension(path) in VECS_ELEMENTS else os.path.getsize(path) - rows.nbytes
+
+
+def map_array(path: str, file_type: str) -> HostArray:
+    """A read-only view of a file in the format of the extension `file_type`."""
+    check_has_content(path)
+    if file_type in VECS_ELEMENTS:
+        return _map_vecs(path, VECS_ELEMENTS[file_type])
+    if file_type in BIN_ELEMENTS:
+        return _map_bin(path, np.dtype(BIN_ELEMENTS[file_type]))
+    return _map_npy(path, os.path.getsize(path))
+
+
+def _map_bin(path: str, dtype: np.dtype[Any]) -> HostArray:
+    data = map_bytes(path)
+    n, d = (int.from_bytes(data[start : start + 4], "little") for start in (0, 4))
+    if len(data) != (size := BIN_HEADER_BYTES + n * d * dtype.itemsize):
+        raise ValueError(
+            f"it is truncated or of another format: its header says {n:,} x {d:,} {dtype.name}, "
+            f"which takes {size:,} bytes, but it has {len(data):,}"
+        )
+    return np.ndarray((n, d), dtype, data, BIN_HEADER_BYTES)
 
 
 def _map_npy(path: str, size: int) -> HostArray:
     with open(path, "rb") as file:
         start = file.read(len(np.lib.format.MAGIC_PREFIX))
     if start.startswith(b"PK\x03\x04"):
-        raise ValueError("it is a zip archive (.npz or .pt): save one array with numpy.save")
+        raise ValueError(
+            "it is a zip archive: name it .npz if it is NumPy's, and if it is torch's, save its "
+            "tensor as .safetensors or .npy"
+        )
     if start != np.lib.format.MAGIC_PREFIX:
-        raise ValueError("it is not a .npy, .fvecs, .bvecs or .ivecs file")
+        raise ValueError("it is not a .npy file, and its extension names no other format to read")
     try:
         array = np.lib.format.open_memmap(path, mode="r")  # Unlike np.load, it cannot unpickle.
     except OSError:
@@ -125,7 +149,7 @@ def _map_npy(path: str, size: int) -> HostArray:
 
 
 def _map_vecs(path: str, element: str) -> HostArray:
-    data = _map_bytes(path)
+    data = map_bytes(path)
     d, size = int.from_bytes(data[:WIDTH_BYTES], "little", signed=True), np.dtype(element).itemsize
     record_bytes = WIDTH_BYTES + d * size
     if d < 1 or len(data) % record_bytes:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .algorithms.distances import distances_to_first
-from .arguments import check_limits, is_cosine, parse_device
+from .arguments import MAX_COLUMNS, check_limits, is_cosine, parse_device
 from .backends import open_backend
 from .backends.cuda.devices import find_context
 from .backends.interface import Backend
@@ -19,6 +19,7 @@ from .data.batches import as_shards, as_weights_by_shard
 from .data.columns import Names, column_names, with_columns
 from .data.matrices import (
     Matrix,
+    SparseMatrix,
     as_matrix,
     as_rows,
     as_weights,
@@ -29,10 +30,12 @@ from .data.matrices import (
 )
 from .data.results import export
 from .data.shard import Shard
+from .data.sparse import UsedColumns
+from .data.vectors import unpack_vectors
 from .executors.base import Executor
 from .executors.threads import ThreadExecutor
 from .progress import Progress
-from .tuning import current_changes, tuned
+from .tuning import current_changes, host_tuning, tuned
 
 Device = tuple[str | None, int | None]
 
@@ -57,6 +60,7 @@ class Input(ABC):
 
     d: int
     columns: Names | None = None  # If X has names for them.
+    used_columns: UsedColumns | None = None  # If the others were dropped.
     compute_dtype: np.dtype[Any]  # The working precision.
     _like: Any  # Results take this array's kind,
     _home: DeviceContext | None  # and its place.
@@ -68,7 +72,12 @@ class Input(ABC):
     @abstractmethod
     def open(self, progress: Progress) -> Executor: ...
 
+    def drop_unused_columns(self, centers: list[Matrix]) -> None:  # noqa: B027
+        """Before `open`, with all centers that the caller gave. Results get the columns back."""
+
     def export(self, array: Array) -> Any:
+        if self.used_columns is not None and array.ndim == 2:
+            array = self.used_columns.widen(array)
         return export(array, self.backends[0], self._like, self._home)
 
     def export_per_row(self, array: Any) -> Any:
@@ -87,7 +96,10 @@ class LocalInput(Input):
         heights, widths = zip(*(matrix.shape for matrix in self._matrices), strict=True)
         if len(set(widths)) > 1:
             raise ValueError(f"The shards of X must have one width, not {sorted(set(widths))}")
-        check_limits(sum(heights), widths[0])
+        is_sparse = all(isinstance(matrix, SparseMatrix) for matrix in self._matrices)
+        check_limits(sum(heights), widths[0], is_sparse, self._device[0] == "cuda")
+        if widths[0] > MAX_COLUMNS:  # So "auto" is the CPU.
+            self._device = "cpu", None
         self.d = widths[0]
         self.compute_dtype = max(precision_for(matrix.element) for matrix in self._matrices)
         self._home = self._matrices[0].context
@@ -104,6 +116,13 @@ class LocalInput(Input):
             self._weights = parts if as_given else _split(np.concatenate(parts), heights)
         elif weights is not None:
             self._weights = _split(as_weights(weights, sum(heights), weights_name), heights)
+
+    def drop_unused_columns(self, centers: list[Matrix]) -> None:
+        X, *others = self._matrices
+        if isinstance(X, SparseMatrix) and not others and self._contexts[0] is None:
+            used = UsedColumns(X, centers)
+            if used.dropped >= max(host_tuning().min_dropped_columns, self.d // 8):
+                self.used_columns, self._matrices = used, [used.narrow(X)]
 
     def open(self, progress: Progress) -> Executor:
         self.backends = [open_backend(context, self.compute_dtype) for context in self._contexts]
@@ -177,11 +196,11 @@ def is_dask(value: Any) -> bool:
 
 def describe(X: Any, weights: Any, weights_name: str, metric: Any, device: Any) -> Input:
     kind = DaskInput if is_dask(X) else LocalInput
-    return kind(X, weights, weights_name, metric, device)
+    return kind(unpack_vectors(X, "X"), weights, weights_name, metric, device)
 
 
 def check_centers(value: Any, name: str, data: Input) -> Matrix:
-    value = with_columns(value, data.columns, name)
+    value = with_columns(unpack_vectors(value, name), data.columns, name)
     matrix = as_rows(value.compute() if is_dask(value) else value, name)
     if matrix.shape[1] != data.d:
         raise ValueError(f"{name} has {matrix.shape[1]} columns, but X has {data.d}")

@@ -13,15 +13,18 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from .backends.records import HostArray, spans
-from .files import VECS_ELEMENTS, blaming, extension, map_array
+from .files import BIN_ELEMENTS, VECS_ELEMENTS, blaming, extension, map_array
+from .formats import CONTAINERS
 from .signals import stops_deferred
 
 WRITE_BYTES = 16 << 20
 # Names that promise a format which is not written here. Any other name gets .npy.
 OTHER_FORMATS = {
     *VECS_ELEMENTS,
-    *(".npz", ".csv", ".tsv", ".txt", ".json", ".gz", ".zip", ".pkl", ".pickle", ".mat"),
-    *(".pt", ".pth", ".safetensors", ".h5", ".hdf5", ".zarr", ".parquet", ".fbin", ".ibin"),
+    *BIN_ELEMENTS,
+    *CONTAINERS,
+    *(".csv", ".tsv", ".txt", ".json", ".gz", ".zip", ".pkl", ".pickle", ".mat"),
+    *(".pt", ".pth", ".zarr", ".ibin"),
 }
 
 

@@ -180,6 +180,8 @@ def _seed(
             if given > k:
                 raise ValueError(f"k={k} is fewer than the {given} initial_centers")
             key = arguments.random_key(random_state)
+            if group is None:
+                data.drop_unused_columns([initial] if given else [])
             call.terms = {
                 "the function": seeder,
                 "k": k,

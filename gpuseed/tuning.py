@@ -15,6 +15,7 @@ class Tuning(NamedTuple):
     scratch_bytes: int = 64 << 20  # The most that one temporary array should take.
     slab_bytes: int = 32 << 20  # Rows that are streamed arrive in slabs of this size.
     max_copy_bytes: float = float("inf")  # A cap on optional copies, beside the free memory.
+    min_dropped_columns: int = 1024  # Sparse X sheds its unused columns if it has this many.
 
     # A list of small batches
     min_batches: int = 16  # Fewer are cheap enough to read in place.

@@ -187,8 +187,9 @@ def test_the_wrong_number_of_centers():
 def test_limits_are_refused_before_anything_is_read(name, shape):
     sparse = pytest.importorskip("scipy.sparse")
     weights = np.broadcast_to(1.0, shape[0])
-    for rows in np.broadcast_to(np.uint8(0), shape), sparse.coo_array(shape):
-        with pytest.raises(ValueError, match=f"{shape[1]}.*past the limit"):
+    wider = shape[0], shape[1] << 8  # Sparse rows may have that many times the columns.
+    for rows in np.broadcast_to(np.uint8(0), shape), sparse.coo_array(wider):
+        with pytest.raises(ValueError, match=f"{rows.shape[1]}.*past the limit"):
             call(name, rows, X[:2], weights)
 
 

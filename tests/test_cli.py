@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed import cli, files
+from gpuseed import cli, files, formats
 
 X = np.random.default_rng(0).integers(0, 256, (300, 6)).astype(np.float32)
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
@@ -153,7 +153,7 @@ BAD_FILES = {
     "cut-header.npy": (npy(X)[:40], "truncated"),
     "bad-header.npy": (npy(X).replace(b"}", b"("), "damaged"),
     "appended.npy": (npy(X) * 2, "one array per file"),
-    "archive.npz": (npy(X, np.savez), "zip archive"),
+    "archive.pt": (npy(X, np.savez), "zip archive"),
     "text.npy": (npy(X, np.savetxt), "not a .npy"),
     "pickle.npy": (pickle.dumps(Tripwire()), "not a .npy"),
     "objects.npy": (npy(np.array([[Tripwire()]])), "pickled"),
@@ -408,7 +408,7 @@ def test_a_damaged_record_is_named(refused, on, name, dtype, copies):
 
 def test_only_the_records_that_are_read_are_checked():
     Path("a.fvecs").write_bytes(vecs(X[:100]) + bytes(28) + vecs(X[101:]))
-    (rows,) = files.open_shards(["a.fvecs"])
+    (rows,) = formats.open_shards(["a.fvecs"])
     for good in slice(0, 100), slice(101, 300), np.array([99, 101]):
         np.testing.assert_array_equal(rows.read(good), X[good])
     for bad in slice(50, 150), np.array([3, 100]):
@@ -434,7 +434,7 @@ def limited(name, value):
 def test_more_files_than_may_be_open(run, monkeypatch, tune, setting):
     if setting:  # As if the files were large in total, or each of them were.
         tune(**{setting: 0})
-    monkeypatch.setattr(files, "MAX_MAPPED_FILES", 8)
+    monkeypatch.setattr(formats, "MAX_OPEN_FILES", 8)
     parts = [X[:0], *np.split(X, 100)]
     names = [f"{i}.npy" if i < 50 else f"{i}.fvecs" for i in range(len(parts))]
     for name, part in zip(names, parts, strict=True):

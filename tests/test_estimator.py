@@ -307,3 +307,23 @@ def test_pickles_of_version_0_1_still_predict():
     assert type(result) is gpuseed.KMeansResult and (result.inertia, result.n_iter) == (4, 2)
     assert result.centers.tolist() == [[0, 1], [10, 1]] and result.labels.tolist() == [0, 0, 1, 1]
     assert gpuseed.assign(new, result.centers)[0].tolist() == [1, 0]
+
+
+def test_it_takes_every_parameter_of_sklearns():
+    model = KMeans(**sklearn.cluster.KMeans(4, copy_x=False, algorithm="elkan").get_params())
+    rows = X.copy()
+    assert np.bincount(model.fit_predict(rows)).tolist() == [30] * 4
+    np.testing.assert_array_equal(rows, X)
+    for name, error in ("verbose", ValueError), ("copy_x", TypeError):
+        with pytest.raises(error, match=f"{name} .*'no'"):
+            KMeans(**{name: "no"}).fit(X)
+
+
+@pytest.mark.parametrize("algorithm", ["local", "lloyd"])
+def test_verbose_prints_each_iteration_and_changes_nothing(algorithm, capsys):
+    quiet = KMeans(9, algorithm=algorithm, random_state=0).fit(X)
+    assert not capsys.readouterr().out
+    loud = clone(quiet).set_params(verbose=1).fit(X)
+    np.testing.assert_array_equal(loud.cluster_centers_, quiet.cluster_centers_)
+    assert capsys.readouterr().out.count(", inertia ") == loud.n_iter_
+    assert f"inertia {loud.partial_fit(X).inertia_}" in capsys.readouterr().out

@@ -48,6 +48,29 @@ def test_faiss_trains_from_the_seeds():
     assert printed["IVF recall"] > 0.95
 
 
+def test_a_faiss_script_needs_only_its_import_changed(tmp_path):
+    pytest.importorskip("faiss")
+    source = (ROOT / "examples" / "faiss_script.py").read_text()
+    (tmp_path / "original.py").write_text(source.replace("gpuseed.faiss as faiss", "faiss"))
+    ours, theirs = run("faiss_script.py"), run(tmp_path / "original.py")
+    assert ours["shapes"] == theirs["shapes"]
+    assert ours["objective"] == pytest.approx(ours["similarity"], rel=1e-5)
+    assert ours["similarity"] > theirs["similarity"]
+
+
+def test_an_ordered_stream_ends_as_well_as_one_fit():
+    pytest.importorskip("sklearn")
+    printed = run("stream.py")
+    assert printed["stream"] == pytest.approx(printed["all rows at once"], rel=0.01)
+
+
+def test_a_run_resumes_from_its_checkpoint():
+    printed = run("checkpoints.py")
+    assert printed["iterations before the stop"] == 3
+    assert printed["resumed"] == pytest.approx(printed["uninterrupted"], rel=0.01)
+    assert printed["resumed"] < 0.98 * printed["stopped"]
+
+
 def test_dask_labels_stay_in_chunks():
     pytest.importorskip("dask.array")
     printed = run("dask_chunks.py")

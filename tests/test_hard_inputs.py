@@ -169,7 +169,7 @@ def draw_at(X, weights, of_potential, of_weight=()):
         potential = bounds.update(backend.zeros((1, rows.d)), afresh=True).potential
         points = np.multiply(of_potential, potential), np.multiply(of_weight, -rows.summary.weight)
         points = backend.upload(np.concatenate(points))
-        drawn = empty_candidates(backend, len(points), rows.d)
+        drawn = empty_candidates(rows, len(points))
         bounds.draw(points, *drawn[:3])
         return potential, backend.download(drawn.indices)
 

@@ -22,6 +22,12 @@ def assign(rows: Rows, centers: Array, dtype: np.dtype[Any] | None = None) -> To
     return _checked(rows, totals, centers, dtype)
 
 
+def assign_several(rows: Rows, centers: Array, count: int, dtype: np.dtype[Any]) -> None:
+    """Leaves the (n, count) labels and distances as the result's two items."""
+    totals = combined(rows.each(_assign_several, centers, count, dtype, writes=RESULT))
+    _checked(rows, totals, centers, dtype)
+
+
 def measure_all(rows: Rows, centers: Array, dtype: np.dtype[Any]) -> None:
     """Leaves the matrix as the result's only item."""
     largest = max(rows.each(_measure_all, centers, dtype, writes=RESULT))
@@ -97,12 +103,40 @@ def _assign(shard: Shard, centers: Array, dtype: np.dtype[Any] | None) -> tuple[
     return (labels, distances), totals
 
 
+def _wide_result(shard: Shard, width: int, dtype: Any) -> Array:
+    """Room for `width` values a row: on the host, if the rows live away from their backend."""
+    return (shard.backend if shard.in_place else np).empty((shard.n, width), dtype)
+
+
+def _store(backend: Backend, values: Array, out: Array) -> None:
+    if isinstance(out, np.ndarray):
+        out[...] = backend.download(values)
+    else:
+        (backend.copy if values.dtype == out.dtype else backend.convert)(values, out)
+
+
+def _assign_several(
+    shard: Shard, centers: Array, count: int, dtype: np.dtype[Any]
+) -> tuple[Any, Totals]:
+    backend, centers, totals = shard.backend, shard.backend.upload(centers), []
+    result = _wide_result(shard, count, np.int64), _wide_result(shard, count, dtype)
+    height = max(1, backend.tuning.scratch_bytes // (8 * count))
+    for span, block in shard.blocks():
+        for part in spans(span.stop - span.start, height):
+            found = backend.nearest_several(
+                block.cut(part), centers, count, report=shard.progress.scanned
+            )
+            totals.append(backend.totals(backend.mass_table(None, found[1].reshape(-1))))
+            for values, out in zip(found, result, strict=True):
+                _store(backend, values, out[span][part])
+    return result, combined(totals)
+
+
 def _measure_all(shard: Shard, centers: Array, dtype: np.dtype[Any]) -> tuple[Any, float]:
     backend, centers = shard.backend, shard.backend.upload(centers)
     k, largest, report = len(centers), 0.0, shard.progress.scanned
-    # A matrix for rows that live elsewhere is collected on the host.
     remote = backend.context is not None and not shard.in_place
-    matrix = np.empty((shard.n, k), dtype) if remote else backend.empty((shard.n, k), dtype)
+    matrix = _wide_result(shard, k, dtype)
     for span, block in shard.blocks():
         if not remote and dtype == backend.compute_dtype:
             largest = max(largest, backend.distance_matrix(block, centers, matrix[span], report))
@@ -110,8 +144,5 @@ def _measure_all(shard: Shard, centers: Array, dtype: np.dtype[Any]) -> tuple[An
         for part in spans(span.stop - span.start, max(1, backend.tuning.scratch_bytes // (8 * k))):
             out = backend.empty((part.stop - part.start, k))
             largest = max(largest, backend.distance_matrix(block.cut(part), centers, out, report))
-            if remote:
-                matrix[span][part] = backend.download(out)
-            else:
-                backend.convert(out, matrix[span][part])
+            _store(backend, out, matrix[span][part])
     return (matrix,), largest

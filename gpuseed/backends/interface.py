@@ -31,6 +31,7 @@ from .records import (
     Totals,
     Update,
 )
+from .sparse_rows import SparseRows
 
 # Told how many more rows are done, about once a second or more often. It may raise to cancel.
 Report: TypeAlias = Callable[[int], None] | None
@@ -115,6 +116,13 @@ class Memory(ABC):
         self, rows: StridedView, indices: Array | None = None, out: Array | None = None
     ) -> Array:
         """Stored rows as dense rows: a view if they already are, unless `out` is given."""
+
+    def load_sparse(self, csr: Any, normalize: bool) -> SparseRows | None:
+        """A canonical CSR matrix as rows for a StridedView, or None if they must be dense.
+
+        `take` keeps such rows sparse. They become dense in a dense `out`, and in `download`.
+        """
+        return None
 
     @abstractmethod
     def pack(self, rows: StridedView, centers: Array) -> StridedView:

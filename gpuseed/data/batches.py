@@ -26,6 +26,7 @@ from .matrices import (
     is_a,
     precision_for,
 )
+from .sparse import join_sparse
 
 
 class JoinedMatrix(Matrix):
@@ -110,7 +111,7 @@ def as_shards(arrays: Sequence[Any], name: str) -> list[Matrix]:
         else:
             shards += [as_rows(array, f"{name}[{i}]") for i, array in enumerate(run, start)]
         start += len(run)
-    return list(_join_matrices(shards, spare_bytes, tuning))
+    return list(_join_matrices(list(join_sparse(shards)), spare_bytes, tuning))
 
 
 def _array_kind(array: Any, tuning: Tuning) -> tuple[Any, ...] | None:

@@ -96,10 +96,23 @@ class HostMatrix(Matrix):
 
 class SparseMatrix(Matrix):
     remote = False
+    _is_canonical = False
+
+    def csr(self) -> Any:
+        """With sorted and distinct columns in each row. The user's matrix is left as it is."""
+        if not self._is_canonical:  # Late, so that a shape past the limits is refused first.
+            given = self.values.tocsr()
+            arrays = given.data, given.indices, given.indptr
+            csr = sys.modules["scipy.sparse"].csr_array(arrays, self.shape)
+            csr.check_format()  # Compiled code trusts the indices.
+            if not csr.has_canonical_format:
+                csr = csr.copy()
+                csr.sum_duplicates()
+            self.values, self._is_canonical = csr, True
+        return self.values
 
     def read(self, which: slice | HostArray) -> HostArray:
-        self.values = self.values.tocsr()  # Late, so that a shape past the limits is refused first.
-        return plain(self.values[which].toarray())
+        return plain(self.csr()[which].toarray())
 
 
 class DeviceMatrix(Matrix):

@@ -33,12 +33,27 @@ class Rows:
             executor.remote or any(part.remote for part in self.parts),
         )
         self._known_finite = False
+        self.dropped_columns = 0  # Of sparse X, beside the d that hold values.
+        self._sparse = None
+        if isinstance(executor, ThreadExecutor) and executor.direct:
+            self._sparse = executor.shards[0].sparse
+        # The values in an average row of `empty`.
+        self.stored_width = self._sparse.count_values() // self.summary.n if self._sparse else d
 
     @classmethod
     def of(cls, points: Array, backend: Backend) -> Rows:
-        """Dense rows that are on the backend."""
+        """Rows that are on the backend."""
         executor = ThreadExecutor([Shard.of(backend.dense(points), backend)], Progress())
         return cls(executor, points.shape[1], False, backend)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self._sparse is not None
+
+    def empty(self, count: int) -> Array:
+        """Room for rows that are drawn from X. Those of one sparse shard stay sparse."""
+        sparse = self._sparse
+        return self.backend.empty((count, self.d)) if sparse is None else sparse.empty(count)
 
     def each(self, step: Step, *arguments: Any, **states: Any) -> list[Any]:
         """Every shard's reply. `states` holds a Request's `reads` and `writes`."""

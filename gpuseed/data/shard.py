@@ -9,8 +9,10 @@ import numpy as np
 
 from ..backends.interface import Backend
 from ..backends.records import Array, HostArray, StridedView, spans
+from ..backends.sparse_rows import SparseRows
 from ..progress import Progress
-from .matrices import DeviceMatrix, HostMatrix, Matrix
+from .matrices import DeviceMatrix, HostMatrix, Matrix, SparseMatrix
+from .sparse import SparseBlock
 
 MAX_BLOCK_ROWS = 1 << 30  # Backends number a block's rows in 32 bits.
 MAX_CHUNK_BYTES = 128 << 20
@@ -35,6 +37,9 @@ class Shard:
         progress: Progress | None = None,
         packed: Any = None,
     ) -> None:
+        if isinstance(matrix, SparseMatrix):
+            rows = backend.load_sparse(matrix.csr(), normalize)
+            matrix = matrix if rows is None else SparseBlock(rows, matrix.element, matrix.csr())
         self.matrix, self.normalize, self.backend = matrix, normalize, backend
         self.n, self.d = matrix.shape
         self.progress = progress or Progress()
@@ -47,7 +52,8 @@ class Shard:
     def of(cls, rows: StridedView, backend: Backend, progress: Progress | None = None) -> Shard:
         """Rows that are on the backend."""
         (values, element), context = rows[:2], backend.context
-        matrix = DeviceMatrix(values, element, context) if context else HostMatrix(values, element)
+        on_host = SparseBlock if isinstance(values, SparseRows) else HostMatrix
+        matrix = DeviceMatrix(values, element, context) if context else on_host(values, element)
         return cls(matrix, None, rows.normalize, backend, progress, rows.packed)
 
     @property
@@ -104,6 +110,15 @@ class Shard:
             for turn, values in enumerate(self.backend.stream(matrix.read, slabs, matrix.pinned)):
                 yield slabs[turn], StridedView(values, matrix.host_element, self.normalize)
 
+    @property
+    def sparse(self) -> SparseRows | None:
+        return self.matrix.values if isinstance(self.matrix, SparseBlock) else None
+
+    def select(self, indices: Array) -> Array:
+        """As `gather`, but sparse rows stay sparse, so they cannot serve as centers."""
+        sparse = self.sparse
+        return self.gather(indices) if sparse is None else sparse[indices]
+
     def gather(self, indices: Array, out: Array | None = None) -> Array:
         backend, matrix = self.backend, self.matrix
         out = backend.empty((len(indices), self.d)) if out is None else out
@@ -152,6 +167,8 @@ class Shard:
 
     def first_not_finite(self) -> int | None:
         matrix = self.matrix
+        if isinstance(matrix, SparseBlock):
+            return matrix.first_not_finite()
         if "int" in matrix.element:
             return None
         for span in self._slabs():

@@ -35,7 +35,7 @@ def best_fit(
         key, distinct = (options.key + run) % (1 << 64), k
         if isinstance(start, str):
             if start == "auto":
-                is_large = is_local and k * (rows.d + 16) > MAX_GREEDY_WORK
+                is_large = is_local and k * (rows.stored_width + 16) > MAX_GREEDY_WORK
                 start = "exact" if is_large else "k-means++"
             if run:
                 progress.start("Seeding", k, "center")

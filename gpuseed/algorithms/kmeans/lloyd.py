@@ -40,6 +40,7 @@ def lloyd(rows: Rows, centers: Array, options: Options, tolerance: float) -> Fit
             break
         iteration += 1
         record = means.confirm(backend.download(means.move(change)))
+        del change  # It is at least as large as the centers.
         distinct, refilled = len(centers), False
         if record.empty:
             distinct, refilled = means.refill(options.key + (iteration << 32))
@@ -92,7 +93,7 @@ def mean_variance(rows: Rows) -> float:
     if not counts.any():
         return 0.0
     between = counts @ np.square(means - np.average(means, axis=0, weights=counts)).sum(axis=1)
-    return float(squares.sum() + between) / (counts.sum() * rows.d)
+    return float(squares.sum() + between) / (counts.sum() * (rows.d + rows.dropped_columns))
 
 
 def _spread(shard: Shard) -> tuple[float, HostArray, float]:

@@ -113,6 +113,7 @@ class _Search:
         )
         self._note_first_labels(*reply)
         record = means.confirm(self.backend.download(means.move(change)))
+        del change  # It is at least as large as the centers.
         self._end_iteration(means)
 
         schedule, best = Schedule(phases, tol, self.inertia), (math.inf, means.centers)

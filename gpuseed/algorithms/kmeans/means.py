@@ -44,30 +44,34 @@ def new_totals(backend: Backend, references: Array) -> Array:
     return backend.zeros((len(references), references.shape[1] + 2), np.float64)
 
 
+def weight_places(backend: Backend, totals: Array) -> Array:
+    """Where each cluster's weight is in the flattened totals."""
+    k, width = totals.shape
+    return backend.upload(np.arange(width - 2, k * width, width))
+
+
+def empty_sums(backend: Backend, references: Array) -> ClusterSums:
+    peaks = backend.zeros((len(references), 2), np.float64)
+    return ClusterSums(references, new_totals(backend, references), peaks)
+
+
 class Means:
     """`recount(references)` adds up all rows again by their present labels."""
 
     def __init__(self, rows: Rows, centers: Array, recount: Callable[[Array], Array]) -> None:
         self._rows, self._backend, self._recount = rows, rows.backend, recount
         self.centers = self._before = centers
-        self.sums = self._empty_sums(centers)
-
-    def _empty_sums(self, references: Array) -> ClusterSums:
-        peaks = self._backend.zeros((len(references), 2), np.float64)
-        return ClusterSums(references, new_totals(self._backend, references), peaks)
+        self.sums = empty_sums(self._backend, centers)
 
     def _updated(self, change: Array) -> Update:
         backend, normalize = self._backend, self._rows.normalize
-        self._update = backend.update_centers(
-            self.sums, backend.upload(change), self._before, normalize
-        )
-        self.centers = self._update.centers
-        return self._update
+        update = backend.update_centers(self.sums, backend.upload(change), self._before, normalize)
+        self.centers, self._filled = update.centers, update.filled
+        return update
 
     def cluster_weights(self) -> Array:
-        k, width = self.sums.totals.shape
-        places = self._backend.upload(np.arange(width - 2, k * width, width))
-        return self._backend.take(self.sums.totals.reshape(-1), places)
+        totals = self.sums.totals
+        return self._backend.take(totals.reshape(-1), weight_places(self._backend, totals))
 
     def move(self, change: Array) -> Array:
         """Updates the centers. Returns their record, still on the backend, for `confirm`."""
@@ -79,7 +83,7 @@ class Means:
         for _ in range(MAX_RECOUNTS):
             if not Record(*record).imprecise:
                 break
-            self.sums = self._empty_sums(self.centers)
+            self.sums = empty_sums(self._backend, self.centers)
             record = self._backend.download(self._updated(self._recount(self.centers)).record)
         return Record(*record.tolist())
 
@@ -90,7 +94,7 @@ class Means:
         and whether any row was drawn.
         """
         backend, k = self._backend, len(self.centers)
-        filled = backend.download(self._update.filled)
+        filled = backend.download(self._filled)
         if not filled.any():  # Under cosine, the rows of every cluster cancel.
             return k, False
         kept = backend.take(self.centers, backend.upload(np.flatnonzero(filled)))

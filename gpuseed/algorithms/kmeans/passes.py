@@ -154,7 +154,7 @@ def _probe(
         return np.zeros(2)
     places = np.arange(count) * n // count
     indices = backend.upload(places if members is None else members[places])
-    rows, both = backend.dense(shard.gather(indices)), backend.empty((2, count))
+    rows, both = backend.dense(shard.select(indices)), backend.empty((2, count))
     backend.paired_distances(rows, centers, backend.take(labels, indices), both[0])
     backend.nearest(rows, centers, both[1], start=both[0])
     weights = (

@@ -55,7 +55,7 @@ class Density(NamedTuple):
 def sample_sizes(rows: Rows, n: int, k: int, tol: float) -> list[int | None]:
     """The growing samples of n rows to train on. None is all rows."""
     tuning, sizes = rows.backend.tuning, list[int | None]()
-    row_work = min(k, tuning.descent_centers) * (rows.d + 16)
+    row_work = min(k, tuning.descent_centers) * (rows.stored_width + 16)
     size = max(FIRST_ROWS_PER_CENTER * k, int(tuning.min_sample_work / row_work))
     while GROWTH * size <= n:
         sizes.append(size)
@@ -110,7 +110,7 @@ def draw_sample(
     distances, labels = backend.download_all([backend.take(a, chosen) for a in (distances, labels)])
     rates = density.base + density.slope * distances.astype(float) + density.by_cluster[labels]
     if len(indices) and backend.can_copy(len(indices) * shard.d * backend.compute_dtype.itemsize):
-        copy = backend.pack(backend.dense(shard.gather(indices)), backend.upload(centers))
+        copy = backend.pack(backend.dense(shard.select(indices)), backend.upload(centers))
         return Training(copy, backend.upload(counts / rates)), None
     weights = np.zeros(shard.n)
     weights[indices] = counts / rates

@@ -31,9 +31,12 @@ class Costs(NamedTuple):
     def of_removal(self, discount: float) -> HostArray:
         """The lower of merging the cluster with its heir, and of its discounted loss: centers move
         toward the rows that they inherit, so a removal costs less than it seems."""
-        theirs = self.weights[self.heirs]
-        merged = np.nan_to_num(self.gaps * self.weights / (1 + self.weights / theirs))
-        return np.minimum(discount * self.losses, merged)
+        return np.minimum(discount * self.losses, merge_costs(self.weights, self.heirs, self.gaps))
+
+
+def merge_costs(weights: HostArray, heirs: HostArray, gaps: HostArray) -> HostArray:
+    """The inertia that merging each cluster with its heir would add."""
+    return np.nan_to_num(gaps * weights / (1 + weights / weights[heirs]))
 
 
 class Swaps(NamedTuple):
@@ -71,7 +74,7 @@ def find_swaps(
         backend.copy(found, halves[2 * span.start : 2 * span.stop])
 
     prospects[crowded] = gains / costs.inertias[crowded]
-    pairs = _pair_up(crowded, gains, donors, removals, costs)
+    pairs = pair_up(crowded, gains, donors, removals, costs.weights, costs.heirs)
     if not pairs:
         return None
     places, removed = np.transpose(pairs)
@@ -81,8 +84,13 @@ def find_swaps(
     return Swaps(removed, crowded[places], halves)
 
 
-def _pair_up(
-    crowded: HostArray, gains: HostArray, donors: HostArray, removals: HostArray, costs: Costs
+def pair_up(
+    crowded: HostArray,
+    gains: HostArray,
+    donors: HostArray,
+    removals: HostArray,
+    weights: HostArray,
+    heirs: HostArray,
 ) -> list[tuple[int, int]]:
     """The best splits get the cheapest centers. No cluster takes part twice, heirs included."""
     pairs, taken, waiting = [], set[int](), donors[::-1].tolist()
@@ -97,8 +105,8 @@ def _pair_up(
             break
         pairs.append((place, waiting[-1]))
         taken.add(waiting[-1])
-        if costs.weights[waiting[-1]]:
-            taken.add(int(costs.heirs[waiting[-1]]))
+        if weights[waiting[-1]]:
+            taken.add(int(heirs[waiting[-1]]))
     return pairs
 
 
@@ -164,4 +172,4 @@ def _rows_of(
         if training.weights is None
         else backend.take(training.weights, indices)
     )
-    return training.rows_of(shard).gather(indices), weights, owners
+    return training.rows_of(shard).select(indices), weights, owners

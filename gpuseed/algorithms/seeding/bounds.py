@@ -118,7 +118,7 @@ def _with_mass(shard: Shard, state: _State) -> tuple[HostArray, Array, HostArray
     indices, weights = _positive(shard, state.distances), shard.host_weights
     return (
         indices,
-        shard.gather(indices),
+        shard.select(indices),
         None if weights is None else weights[indices].astype(float),
     )
 

@@ -46,7 +46,7 @@ class Block:
         self.proposal, self.backend = proposal, proposal.backend
         self.lengths, self.longest = np.zeros_like(longest), longest  # Of each chain's window.
         self.addresses = np.empty(0, np.int64)
-        self._candidates = empty_candidates(self.backend, capacity, proposal.rows.d)
+        self._candidates = empty_candidates(proposal.rows, capacity)
         self._committed = self.backend.empty(capacity)
         self._centers = proposal.uncovered()
         self._layout: tuple[Array, Array, Array] | None = None

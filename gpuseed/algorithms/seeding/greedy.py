@@ -67,7 +67,7 @@ def extend_greedily(proposal: Proposal, trials: int | None) -> None:
 def _draw_sample(proposal: Proposal, phase: int, size: int) -> tuple[Array, Array]:
     """The indices and rows of the first `size` candidates that no center rejects."""
     backend = proposal.backend
-    indices, rows = backend.empty(size, np.int64), backend.empty((size, proposal.rows.d))
+    indices, rows = backend.empty(size, np.int64), proposal.rows.empty(size)
     # A pass is cheaper than reading more positions than this.
     affordable = max(8 * size, proposal.rows.summary.positive // 4)
     position = found = 0

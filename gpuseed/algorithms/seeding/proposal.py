@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...backends.interface import Backend
 from ...backends.records import Array, Candidates, Density, HostArray, Mixture, RngKey, Totals
 from ...data.rows import Rows
 from ...progress import Progress
@@ -30,10 +29,11 @@ class Exhausted(Exception):
     """Every row of positive weight equals a center, or is too near one for the compute dtype."""
 
 
-def empty_candidates(backend: Backend, count: int, d: int) -> Candidates:
+def empty_candidates(rows: Rows, count: int) -> Candidates:
+    backend = rows.backend
     return Candidates(
         backend.empty(count, np.int64),
-        backend.empty((count, d)),
+        rows.empty(count),
         backend.empty(count),
         backend.empty(count, np.float64),
     )
@@ -53,7 +53,7 @@ class Proposal:
         self.capacity = max(
             4,
             self.backend.tuning.scratch_bytes
-            // (rows.d * self.backend.compute_dtype.itemsize + 64),
+            // (rows.stored_width * self.backend.compute_dtype.itemsize + 64),
         )
         self.pair_work = rows.d + 16
         self._ahead: tuple[RngKey, HostArray, Candidates] | None = None
@@ -117,7 +117,7 @@ class Proposal:
     def draw(self, purpose: int, addresses: HostArray, out: Candidates | None = None) -> Candidates:
         backend, rng = self.backend, RngKey(self.key, purpose, self.generation)
         if out is None:
-            out = empty_candidates(backend, len(addresses), self.rows.d)
+            out = empty_candidates(self.rows, len(addresses))
         places = self._places_ahead(rng, addresses)
         if places is not None and self._ahead is not None:
             on_backend = backend.upload(places)

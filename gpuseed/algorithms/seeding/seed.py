@@ -116,7 +116,7 @@ def seed(
 
 def _draw_first(proposal: Proposal) -> None:
     rows, backend, address = proposal.rows, proposal.backend, np.zeros(1, np.int64)
-    first = empty_candidates(backend, 1, rows.d)._replace(
+    first = empty_candidates(rows, 1)._replace(
         indices=proposal.indices[:1], rows=proposal.centers[:1]
     )
     proposal.draw(FIRST, address, first)

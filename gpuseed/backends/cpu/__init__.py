@@ -1,9 +1,7 @@
 """The compute operations, compiled by Numba and run on threads."""
 
-from .clusters import CpuClusters
-from .distances import CpuDistances
-from .sampling import CpuSampling
+from .sparse import CpuSparse
 
 
-class CpuBackend(CpuSampling, CpuClusters, CpuDistances):
+class CpuBackend(CpuSparse):
     pass

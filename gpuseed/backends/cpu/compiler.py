@@ -87,6 +87,11 @@ def inline(function: Callable[..., Any]) -> Any:
     return numba.jit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
+def outlined(function: Callable[..., Any]) -> Any:
+    """The same for a rare path, which would only bloat its callers."""
+    return numba.jit(function, no_cpython_wrapper=True, **_OPTIONS)
+
+
 def summing(function: Callable[..., Any]) -> Any:
     """The same for a loop whose sums the compiler may reorder, to use vectors."""
     return numba.jit(function, no_cpython_wrapper=True, fastmath={"reassoc"}, **_OPTIONS)

@@ -18,6 +18,7 @@ from .tile import Job
 CHUNK = 2048  # The centers whose values a tile holds at once: a quarter of a megabyte.
 MATRIX_CHUNK = 128
 PAIRS_AT_ONCE = 1 << 16
+MAX_BYTE_COLUMNS = 1 << 16  # With more, a sum of 8-bit products could overflow 32 bits.
 NO_NUMBERS = np.empty(0, np.int32)
 
 
@@ -28,7 +29,7 @@ class CpuDistances(CpuMemory):
             return DIFFERENCES
         tuning = self.tuning
         pays = listed >= tuning.min_filter_centers and n * listed * d >= tuning.min_filter_work
-        return BYTE_PRODUCTS if pays and HAS_BYTE_PRODUCTS else PRODUCTS
+        return BYTE_PRODUCTS if pays and HAS_BYTE_PRODUCTS and d <= MAX_BYTE_COLUMNS else PRODUCTS
 
     def _origin(self, centers: HostArray) -> HostArray:
         origin = self.empty(centers.shape[1])
@@ -196,10 +197,12 @@ class CpuDistances(CpuMemory):
         self._scan(run, rows, centers, tasks)
         if sum(sizes) > max_pairs:
             return None
-        owners, partners, distances = (
-            np.concatenate([parts[first][i] for first in sorted(parts)]) for i in range(3)
-        )
-        order, starts = self.sort_by_label(owners, len(centers))
+        return self._sorted_pairs([parts[first] for first in sorted(parts)], len(centers))
+
+    def _sorted_pairs(self, parts: list[list[HostArray]], k: int) -> Pairs:
+        """Each part holds centers, rows and distances."""
+        owners, partners, distances = map(np.concatenate, zip(*parts, strict=True))
+        order, starts = self.sort_by_label(owners, k)
         return Pairs(starts, self.take(partners, order), self.take(distances, order))
 
     def suppress(self, rows: Array, radii: Array) -> HostArray:

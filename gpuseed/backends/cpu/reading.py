@@ -95,6 +95,13 @@ def _element_at(_: Any, stored: Any, address: Any, position: Any, like: Any) -> 
 
 
 @inline
+def unit_scale(squares: Any, like: Any) -> Any:
+    """1 / length, or NaN if the squared length is out of range."""
+    in_range = np.finfo(squares).tiny * 1e8 < squares < math.inf
+    return cast(1, like) / math.sqrt(squares) if in_range else cast(math.nan, like)
+
+
+@inline
 def _scale_to_unit_length(row: Any, d: int) -> bool:
     """Returns whether the row is zero. One whose length is out of range becomes NaN."""
     squares = largest = simd.splat(0, row)
@@ -105,8 +112,7 @@ def _scale_to_unit_length(row: Any, d: int) -> bool:
     total = lane_sum(squares)
     if total == 0 and lane_max(largest) == 0:
         return True
-    in_range = np.finfo(total).tiny * 1e8 < total < math.inf
-    scale = cast(1, row) / math.sqrt(total) if in_range else cast(math.nan, row)
+    scale = unit_scale(total, row)
     for column in range(0, d, lanes(row)):
         simd.store_first(row, column, load_first(row, column, d - column) * scale, d - column)
     return False
