@@ -174,6 +174,7 @@ def sweep_interfaces(name: str, n: int | None, k: int, options: argparse.Namespa
             if affordable(task, *host.shape, k, options.device):
                 peer = time_peers(task, placed(host, options.device), k, options)
                 for interface, run in interfaces(task, host, path, k, options.device):
+                    run()  # Compiles.
                     row(task, interface, *comparison(task, host, k, best_of(run), peer))
 
 

@@ -171,7 +171,8 @@ def sources(_: argparse.Namespace) -> None:
     X = sift()[:100_000]
     batches = [batch.copy() for batch in np.split(X, len(X) // 32)]
     for task in "afkmc2", "greedy", "assign", "fit":
-        function = functools.partial(OURS[task])
+        function = OURS[task]
+        job(task, X)(function, 256)  # Compiles.
         runs = [
             best_of(
                 lambda f=function, t=task, r=rows: job(t, X)(lambda _, *a, **o: f(r, *a, **o), 256)
