@@ -3,6 +3,7 @@
 import dask.array
 import numpy as np
 import pytest
+import scipy.sparse
 
 import gpuseed
 from tests.devices import to_host
@@ -16,8 +17,8 @@ def grid(n, seed):
 X, CENTERS = grid(150, 0), grid(20, 1)
 
 
-def assert_nearest_first(result, m):
-    matrix = ((X[:, None] - CENTERS) ** 2).sum(axis=2)
+def assert_nearest_first(result, m, centers=CENTERS):
+    matrix = ((X[:, None] - centers) ** 2).sum(axis=2)
     order = matrix.argsort(axis=1, kind="stable")[:, :m]
     labels, distances = map(to_host, result)
     np.testing.assert_array_equal(labels, order, strict=True)
@@ -27,6 +28,13 @@ def assert_nearest_first(result, m):
 @pytest.mark.parametrize("m", [1, 2, 7, 20])
 def test_nearest_first_and_the_lowest_number_on_a_tie(on, m):
     assert_nearest_first(gpuseed.assign(on.put(X), CENTERS, top=m), m)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("m", [300, 601, 1500])
+def test_long_lists_go_through_a_heap(kind, m):
+    centers = grid(1500, 2)
+    assert_nearest_first(gpuseed.assign(kind(X), centers, top=m, device="cpu"), m, centers)
 
 
 @pytest.mark.parametrize(

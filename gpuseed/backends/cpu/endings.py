@@ -21,10 +21,10 @@ from .tile import (
     Tile,
     compute_tile,
     filter_fails,
-    find_task,
     list_hits,
     load_tile,
     measure,
+    next_tile,
     open_tile,
     reach_of,
     refine_doubtful,
@@ -62,13 +62,9 @@ def nearest(
     winners, favourites = advanced(tile.spare, 2 * width), advanced(tile.spare, 3 * width)
     task = refined = pairs = 0
     while first < stop and not filter_fails(job, refined, pairs):
-        task = find_task(job.row_starts, first, task)
-        rows, offset = (
-            min(width, min(stop, job.row_starts[task + 1]) - first),
-            job.center_starts[task],
-        )
+        task, rows, offset, listed = next_tile(job, first, stop, task)
         live = load_tile(job, tile, first, rows)
-        listed = _load_limits(tile, limits, job.center_starts[task + 1] - offset, seen)
+        listed = _load_limits(tile, limits, listed, seen)
         store(best, 0, splat(math.inf, best))
         store(winners, 0, splat(-1 if len(start) else 0, best))  # Places in the task's list.
         if len(start):
@@ -152,12 +148,7 @@ def pairs_within(
     radius, seen = tile.spare, advanced(tile.spare, width)
     task = refined = pairs = size = 0
     while first < stop and not filter_fails(job, refined - size, pairs):
-        task = find_task(job.row_starts, first, task)
-        rows, offset = (
-            min(width, min(stop, job.row_starts[task + 1]) - first),
-            job.center_starts[task],
-        )
-        listed = job.center_starts[task + 1] - offset
+        task, rows, offset, listed = next_tile(job, first, stop, task)
         if size + width * listed > len(found[0]):
             return first, size, True
         live = load_tile(job, tile, first, rows) if listed else 0

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ..records import ZERO_ROW_DISTANCE, HostArray
-from . import simd
+from . import heaps, simd
 from .compiler import inline, kernel
 from .packing import rounding_share
 from .registers import DIFFERENCES
@@ -16,9 +16,9 @@ from .tile import (
     Tile,
     compute_tile,
     filter_fails,
-    find_task,
     load_tile,
     measure,
+    next_tile,
     open_tile,
     reach_of,
     refine_doubtful,
@@ -29,6 +29,7 @@ from .tile import (
 # a sixth. Rounding is a bias and not noise, so it gets a smaller share.
 ERROR_FACTOR, ROUNDING_FACTOR = 288.0, 512.0
 BISECTIONS = 14
+MAX_RANKED = 512  # Counting ranks is quadratic, but with no branches it beats a heap up to here.
 
 
 @inline
@@ -53,12 +54,8 @@ def nearest_two(
     tile, width, wanted = open_tile(job, scratch), lanes(distances), labels.shape[1]
     task = refined = pairs = 0
     while first < stop and not filter_fails(job, refined, pairs):
-        task = find_task(job.row_starts, first, task)
-        rows, offset = (
-            min(width, min(stop, job.row_starts[task + 1]) - first),
-            job.center_starts[task],
-        )
-        live, listed = load_tile(job, tile, first, rows), job.center_starts[task + 1] - offset
+        task, rows, offset, listed = next_tile(job, first, stop, task)
+        live = load_tile(job, tile, first, rows)
         for lane in range(rows if len(job.rows) else 0):  # The outputs are scattered.
             simd.prefetch(simd.address_of(advanced(pointer(labels), tile.rows[lane] * wanted)))
             simd.prefetch(simd.address_of(advanced(pointer(distances), tile.rows[lane] * wanted)))
@@ -115,7 +112,10 @@ def _threshold(tile: Tile, count: int, wanted: int) -> Any:
 
 @inline
 def _keep_lowest(values: Any, places: Any, size: int, wanted: int, spare: Any, stride: int) -> int:
-    """Sorts by value and then by place, and cuts off. Counting ranks takes no branches."""
+    """Sorts by value and then by place, and cuts off."""
+    if size > MAX_RANKED:
+        heaps.keep_lowest(values, places, size, wanted)
+        return wanted
     width = lanes(values)
     store(values, size, splat(math.nan, values))
     for start in range(0, size, width):
@@ -154,12 +154,8 @@ def nearest_several(
     spare = advanced(lines, 2 * width * stride)
     task = refined = pairs = 0
     while first < stop and not filter_fails(job, refined, pairs):
-        task = find_task(job.row_starts, first, task)
-        rows, offset = (
-            min(width, min(stop, job.row_starts[task + 1]) - first),
-            job.center_starts[task],
-        )
-        live, listed = load_tile(job, tile, first, rows), job.center_starts[task + 1] - offset
+        task, rows, offset, listed = next_tile(job, first, stop, task)
+        live = load_tile(job, tile, first, rows)
         store(sizes, 0, splat(0, sizes))
         store(worst, 0, splat(math.inf, sizes))
         for done in range(0, listed if live else 0, job.chunk):

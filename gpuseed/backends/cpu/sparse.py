@@ -32,6 +32,7 @@ from .sparse_distances import PANEL_WIDTH, Centers
 from .sparse_splits import split_run
 
 TRUSTED_SHARE_OF_FLOAT32 = 2.0**-20  # The sums are float64, so they have 29 bits to spare.
+NO_PLACE = np.iinfo(np.int32).max  # After every center, so that it loses even a tie at infinity.
 
 # Takes a tile of distances, its rows' and centers' numbers, and how many centers came before.
 Ending = Callable[[HostArray, HostArray, HostArray, int], None]
@@ -189,13 +190,12 @@ class CpuSparse(CpuSampling, CpuClusters, CpuDistances):
             return
         labels = self.empty(len(distances), np.int32) if labels is None else labels
         out = labels.reshape(-1, 1), distances.reshape(-1, 1)
-        if start is not None:
-            labels[:], distances[:] = -1, start
+        labels[:], distances[:] = (NO_PLACE, np.inf) if start is None else (-1, start)
 
         def ending(tile: HostArray, which: HostArray, listed: HostArray, seen: int) -> None:
             if limits is not None:
                 tile[seen + np.arange(len(listed)) >= limits[which, None]] = np.inf
-            sparse_distances.keep_nearest(tile, which, listed, seen + (start is not None), *out)
+            sparse_distances.keep_nearest(tile, which, listed, seen, tasks is not None, *out)
 
         self._scan_tasks(ending, rows, centers, ZERO_ROW_DISTANCE, report, tasks)
 
@@ -214,10 +214,11 @@ class CpuSparse(CpuSampling, CpuClusters, CpuDistances):
                 rows, centers, count, tasks=tasks, exact=exact, report=report
             )
         shape = len(rows.values), count
-        out = self.empty(shape, np.int32), self.empty(shape)
+        out = np.full(shape, NO_PLACE, np.int32), np.full(shape, np.inf, self.compute_dtype)
 
-        def ending(*tile: Any) -> None:
-            sparse_distances.keep_nearest(*tile, *out)
+        def ending(tile: HostArray, which: HostArray, listed: HostArray, seen: int) -> None:
+            is_last = tasks is not None or seen + len(listed) == len(centers)
+            sparse_distances.keep_nearest(tile, which, listed, seen, is_last, *out)
 
         self._scan_tasks(ending, rows, centers, ZERO_ROW_DISTANCE * exact, report, tasks)
         return out

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..records import HostArray
-from . import simd
+from . import heaps, simd
 from .compiler import inline, kernel, outlined, summing
 from .simd import advanced, lanes, load, multiply_add, pointer
 
@@ -165,19 +165,22 @@ def keep_nearest(
     rows: HostArray,
     centers: HostArray,
     seen: int,
+    is_last: bool,
     labels: HostArray,
     distances: HostArray,
 ) -> None:
-    """Inserts a tile into each row's sorted list, which has met `seen` centers so far."""
+    """Offers a tile to each row's heap, which has met the centers 0 to `seen` − 1 so far.
+
+    The heaps hold places in the list of centers, until the last tile sorts and renumbers them.
+    """
     wanted, width = labels.shape[1], tile.shape[1]
     for i in range(len(rows)):
-        numbers = advanced(pointer(labels), rows[i] * wanted)
+        places = advanced(pointer(labels), rows[i] * wanted)
         values = advanced(pointer(distances), rows[i] * wanted)
         for j in range(width):
-            value, rank = pointer(tile)[i * width + j], min(seen + j, wanted)
-            while rank and value < values[rank - 1]:
-                if rank < wanted:
-                    numbers[rank], values[rank] = numbers[rank - 1], values[rank - 1]
-                rank -= 1
-            if rank < wanted:
-                numbers[rank], values[rank] = centers[j], value
+            heaps.offer(values, places, wanted, pointer(tile)[i * width + j], np.int32(seen + j))
+        if is_last:
+            heaps.sort(values, places, wanted)
+            for rank in range(wanted):
+                if seen <= places[rank] < seen + width:
+                    places[rank] = centers[places[rank] - seen]

@@ -139,6 +139,16 @@ def find_task(row_starts: HostArray, position: int, task: int) -> int:
 
 
 @inline
+def next_tile(job: Job, first: int, stop: int, task: int) -> tuple[int, int, int, int]:
+    """For the tile at the position `first`: its task, its number of rows, and the start and the
+    length of the task's list of centers."""
+    task = find_task(job.row_starts, first, task)
+    rows = min(lanes(job.centers), min(stop, job.row_starts[task + 1]) - first)
+    offset = job.center_starts[task]
+    return task, rows, offset, job.center_starts[task + 1] - offset
+
+
+@inline
 def read_lanes(source: Source, tile: Tile, count: int) -> int:
     """Makes the rows dense. Returns a bit for each zero row. Spare lanes repeat the first."""
     for lane in range(lanes(tile.values)):
