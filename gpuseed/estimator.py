@@ -19,7 +19,6 @@ from .data.columns import column_names, first_with_names, with_columns
 from .data.lists import prepare_list
 from .data.matrices import as_matrix, as_weights, is_a
 from .data.vectors import unpack_vectors
-from .executors.base import map_arrays
 from .inputs import is_dask, is_list_of_arrays
 from .online import fit_batch
 from .seeding import few_distinct_category
@@ -102,7 +101,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if state.get("_past") is not None:
-            state["_past"] = map_arrays(_on_host, self._past)  # It unpickles without the GPU.
+            state["_past"] = state["_past"].without_points()
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -286,10 +285,6 @@ def _root(squares: Any, in_place: bool) -> Any:
         return squares**0.5
     squares **= 0.5
     return squares
-
-
-def _on_host(array: Any) -> Any:
-    return array.get() if is_a(array, "cupy", "ndarray") else array
 
 
 def _print_iteration(iteration: int, _: Any, inertia: float) -> None:

@@ -11,6 +11,7 @@ from .algorithms import distances
 from .algorithms.kmeans.fit import best_fit
 from .algorithms.kmeans.means import Options
 from .algorithms.kmeans.online import Past, absorb
+from .algorithms.seeding.seed import random_rows, seed
 from .backends.records import Array
 from .backends.sparse_rows import SparseRows
 from .call import Call
@@ -90,5 +91,8 @@ def _first_centers(
     if not isinstance(starts[0], str):
         return starts[0] if len(starts) == 1 else best_fit(rows, k, starts, False, options).centers
     count, backend = min(k, rows.summary.positive), rows.backend
-    centers = best_fit(rows, count, starts, is_local, options).centers
+    if count == rows.summary.positive:  # Each row is a center, so there is nothing to choose.
+        centers = seed(rows, count, random_rows, options.key, options.progress, repeat=True).centers
+    else:
+        centers = best_fit(rows, count, starts, is_local, options).centers
     return backend.take(centers, backend.upload(np.arange(k) % count))

@@ -137,14 +137,24 @@ def test_a_large_batch_is_read_in_slabs(tune):
     assert_centers(model.partial_fit([ORDERED[100:333], ORDERED[333:]]), MEANS)
 
 
-def test_a_pickle_between_batches_changes_nothing():
-    whole, resumed = feed(KMeans(40, random_state=0), SHUFFLED, 30), KMeans(40, random_state=0)
-    sizes = []
-    for batch in np.split(SHUFFLED, 24):
-        saved = pickle.dumps(resumed.partial_fit(batch))
-        resumed, sizes = pickle.loads(saved), [*sizes, len(saved)]
-    np.testing.assert_array_equal(resumed.cluster_centers_, whole.cluster_centers_)
-    assert len(pickle.dumps(feed(resumed, np.tile(SHUFFLED, (5, 1)), 30))) < 3 * max(sizes)
+@pytest.mark.parametrize("rows", [ORDERED, SHUFFLED], ids=["ordered", "shuffled"])
+def test_a_stream_continues_from_a_pickle_after_every_batch(rows):
+    model = KMeans(K, random_state=0)
+    for batch in np.split(rows, 24):
+        model = pickle.loads(pickle.dumps(model.partial_fit(batch)))
+    assert_centers(model, MEANS, atol=0.01)
+
+
+def test_a_pickle_holds_no_vectors_but_the_centers():
+    rows, model = np.random.default_rng(4).normal(size=(200, 2000)).astype("f4"), KMeans(10)
+    for batch in np.split(rows, 10):
+        size = len(pickle.dumps(model.partial_fit(batch)))
+        assert size < model.cluster_centers_.nbytes + rows[0].nbytes
+
+
+def test_memory_does_not_grow_with_the_stream():
+    model = feed(KMeans(40, random_state=0), np.tile(SHUFFLED, (5, 1)), 30)
+    assert sum(len(points.values) for points in model._past.points) < 8 * 40
 
 
 def test_a_stream_moves_between_devices_and_precisions():

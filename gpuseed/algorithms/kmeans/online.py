@@ -19,16 +19,16 @@ from ...data.rows import Rows
 from ...data.shard import Shard
 from ...data.sparse import stack_sparse
 from ..distances import distances_to_first
-from ..neighbours import neighbour_lists
 from .means import empty_sums, new_totals, weight_places
 from .swaps import merge_costs, pair_up
 
 # Recent rows are folded in once there are this many for each center, or this many batches,
-MAX_RECENT_PER_CENTER = 8
+MAX_RECENT_PER_CENTER = 6
 MAX_RECENT_BATCHES = 64
-MAX_RECENT_INERTIA = 4  # or their inertia is this many times what all splits would gain.
+MAX_RECENT_INERTIA = 5  # or their inertia is this many times what all splits would gain.
 MAX_ROUNDS = 32  # Of swaps at a time. Each can double the centers of a region.
-MIN_PROFIT = 0.03  # A round must promise this share of what all splits would gain.
+MIN_PROFIT = 0.04  # A round must promise this share of what all splits would gain.
+SPARE_DONORS = 32  # It measures the removal of this many centers, and of two for each likely swap.
 # The quantile of a cluster's inertia whose point a cut starts toward. That is the first half, so
 # the cut goes on from the one before, unless far rows have made it insignificant.
 FIRST_CUT = 0.02
@@ -53,24 +53,32 @@ class Past(NamedTuple):
     def at_centers(cls, sizes: HostArray) -> Past:
         return cls(sizes, np.zeros(len(sizes)))
 
+    def without_points(self) -> Past:
+        """What may be saved. Recent rows are the user's data, and so is a half of one row."""
+        return self._replace(points=())
+
     def with_values(self, change: Callable[[Array], Array]) -> Past:
         return self._replace(points=tuple(p._replace(values=change(p.values)) for p in self.points))
 
 
 def absorb(rows: Rows, centers: Array, past: Past, swaps: bool) -> tuple[Array, Past]:
-    """The centers and the past after these rows. Without `swaps`, only the centers of empty
-    clusters are moved elsewhere."""
+    """The centers and the past after these rows. It may overwrite `centers`.
+
+    Without `swaps`, only the centers of empty clusters are moved elsewhere.
+    """
     k = len(centers)
     for values, weights in _slabs(rows, k):
         labels, inertia = _nearest(rows, values, weights, centers)
-        points = past.points or (Points(centers, past.sizes, np.arange(k, dtype=np.int32)),)
+        points = past.points or (
+            Points(rows.backend.copy(centers), past.sizes, np.arange(k, dtype=np.int32)),
+        )
         points = *points, Points(values, weights, labels)
         if (
             inertia < past.allowance
             and len(points) <= MAX_RECENT_BATCHES
             and sum(len(batch.labels) for batch in points[1:]) < MAX_RECENT_PER_CENTER * k
         ):
-            centers = _means(rows.backend, points[-1], centers, past.sizes, rows.normalize)
+            _move_to_means(rows, points[-1], centers, past.sizes)
             sizes = past.sizes + np.bincount(labels, weights, k)
             past = Past(sizes, past.removals, points, past.allowance - inertia)
             continue
@@ -133,6 +141,14 @@ def _means(
     return backend.update_centers(empty_sums(backend, centers), change, centers, normalize).centers
 
 
+def _move_to_means(rows: Rows, batch: Points, centers: Array, sizes: HostArray) -> None:
+    """Only the clusters that the batch reaches take any time."""
+    backend, (clusters, places) = rows.backend, np.unique(batch.labels, return_inverse=True)
+    batch, chosen = batch._replace(labels=places.astype(np.int32)), backend.upload(clusters)
+    moved = _means(backend, batch, backend.take(centers, chosen), sizes[clusters], rows.normalize)
+    backend.put(centers, chosen, moved)
+
+
 def _joined(rows: Rows, parts: tuple[Points, ...]) -> Points:
     """Earlier batches may have had another precision or device."""
     backend, (arrays, weights, labels) = rows.backend, zip(*parts, strict=True)
@@ -151,49 +167,72 @@ class _Clusters:
 
     def __init__(self, rows: Rows, centers: Array, points: Points, removals: HostArray) -> None:
         self._rows, self._backend, self._points = rows, rows.backend, points
-        self._removals = removals
-        self._sizes = np.bincount(points.labels, points.weights, len(centers))
-        self.centers, self._means, self._halves, self._gains = self._measure(points, centers)
+        self._removals, k = removals.copy(), len(centers)
+        self.centers, self._means, self._halves, self._gains = self._measure(np.arange(k), centers)
 
-    def _measure(self, points: Points, centers: Array) -> tuple[Array, Array, Array, HostArray]:
+    def _members(self, clusters: HostArray) -> tuple[HostArray, HostArray]:
+        """The points of these clusters, and the place of each one's cluster among those."""
+        places = np.full(len(self._removals), -1, np.int32)
+        places[clusters] = np.arange(len(clusters))
+        places = places[self._points.labels]
+        members = np.flatnonzero(places >= 0)
+        return members, places[members]
+
+    def _measure(
+        self, clusters: HostArray, centers: Array
+    ) -> tuple[Array, Array, Array, HostArray]:
         """The new centers, the means that those stand for, the halves, and what a split gains."""
-        backend, k = self._backend, len(centers)
+        backend, (values, weights, labels) = self._backend, self._points
+        self._sizes = np.bincount(labels, weights, len(self._removals))
+        members, places = self._members(clusters)
+        order, starts = backend.sort_by_label(backend.upload(places), len(clusters))
+        order = backend.download(order)
+        members = members[order]
+        points = Points(
+            backend.take(values, backend.upload(members)), weights[members], places[order]
+        )
         means = _means(backend, points, centers, None, False)
         centers = _means(backend, points, centers, None, True) if self._rows.normalize else means
-        order, starts = backend.sort_by_label(backend.upload(points.labels), k)
-        values, weights = (backend.take(backend.upload(array), order) for array in points[:2])
-        uniforms = backend.upload(np.full(k, FIRST_CUT))
-        halves, saved = backend.split_clusters(values, weights, starts, uniforms)
-        sizes = np.bincount(points.labels, points.weights, k)
-        return centers, means, halves, backend.download(saved)[:, 1] * sizes
+        uniforms = backend.upload(np.full(len(clusters), FIRST_CUT))
+        halves, saved = backend.split_clusters(
+            points.values, backend.upload(points.weights), starts, uniforms
+        )
+        return centers, means, halves, backend.download(saved)[:, 1] * self._sizes[clusters]
 
     def _measure_again(self, clusters: HostArray) -> None:
-        backend, (values, weights, labels) = self._backend, self._points
-        members, chosen = np.flatnonzero(np.isin(labels, clusters)), backend.upload(clusters)
-        places = clusters.searchsorted(labels[members]).astype(np.int32)
-        points = Points(backend.take(values, backend.upload(members)), weights[members], places)
-        *found, self._gains[clusters] = self._measure(points, backend.take(self.centers, chosen))
+        backend, chosen = self._backend, self._backend.upload(clusters)
+        *found, self._gains[clusters] = self._measure(clusters, backend.take(self.centers, chosen))
         for array, part in zip((self.centers, self._means, self._halves), found, strict=True):
             backend.put(array.reshape(len(self._sizes), -1), chosen, part.reshape(len(chosen), -1))
-        self._sizes = np.bincount(labels, weights, len(self._sizes))
 
-    def _is_promising(self) -> bool:
-        profits = np.sort(self._gains)[::-1] - np.sort(self._removals)
-        return bool(profits[profits > 0].sum() > MIN_PROFIT * self._gains.sum())
+    def _donors(self, anywhere: bool) -> HostArray:
+        """The centers whose removal may pay, by what it cost when that was last measured."""
+        costs = np.where(self._sizes > 0, self._removals if anywhere else np.inf, 0)
+        cheapest = np.argsort(costs, kind="stable")[: np.isfinite(costs).sum()]
+        profits = np.sort(self._gains)[::-1][: len(cheapest)] - costs[cheapest]
+        profits = profits[profits > 0]
+        is_promising = profits.sum() > MIN_PROFIT * self._gains.sum()
+        return cheapest[: 2 * len(profits) + SPARE_DONORS if is_promising else 0]
+
+    def _heirs(self, donors: HostArray) -> HostArray:
+        """Each donor's nearest other center. Measures what merging the two would cost."""
+        backend, heirs = self._backend, np.arange(len(self._sizes))
+        theirs = backend.dense(backend.take(self._means, backend.upload(donors)))
+        pairs = backend.download(backend.nearest_several(theirs, self._means, 2, exact=False)[0])
+        others = np.where(pairs[:, 0] == donors, pairs[:, 1], pairs[:, 0])
+        measured, gaps = backend.empty(len(donors)), np.zeros(len(heirs))
+        backend.paired_distances(theirs, self._means, backend.upload(others), measured)
+        heirs[donors], gaps[donors] = others, backend.download(measured)
+        self._removals[donors] = merge_costs(self._sizes, heirs, gaps)[donors]
+        return heirs
 
     def swap(self, anywhere: bool) -> bool:
         """One round, if it pays."""
-        backend, k, means = self._backend, len(self.centers), self._means
-        if k < 2 or not self._is_promising():
+        backend, k, donors = self._backend, len(self.centers), self._donors(anywhere)
+        if k < 2 or not len(donors):
             return False
-        lists = backend.download(neighbour_lists(backend, means, 2))
-        heirs, gaps = np.ascontiguousarray(lists[:, 1]), backend.empty(k)
-        backend.paired_distances(backend.dense(means), means, backend.upload(heirs), gaps)
-        gaps = backend.download(gaps)
-        self._removals = merge_costs(self._sizes, heirs, gaps)
-        if not anywhere:
-            self._removals[self._sizes > 0] = np.inf
-        donors = np.argsort(self._removals, kind="stable")
+        heirs = self._heirs(donors)
+        donors = donors[np.argsort(self._removals[donors], kind="stable")]
         pairs = pair_up(np.arange(k), self._gains, donors, self._removals, self._sizes, heirs)
         if not pairs:
             return False
@@ -205,10 +244,11 @@ class _Clusters:
             backend.upload(changed),
             backend.load(halves._replace(normalize=self._rows.normalize), wanted),
         )
-        values, weights, labels = self._points
-        movers = np.flatnonzero(np.isin(labels, changed))
+        (values, weights, labels), movers = self._points, self._members(changed)[0]
         values = backend.take(values, backend.upload(movers))
-        labels[movers] = _nearest(self._rows, values, weights[movers], self.centers)[0]
+        targets = np.union1d(changed, heirs[removed])
+        centers = backend.take(self.centers, backend.upload(targets))
+        labels[movers] = targets[_nearest(self._rows, values, weights[movers], centers)[0]]
         self._removals[changed] = np.tile(self._gains[split], 2)
         self._measure_again(np.union1d(changed, labels[movers]))
         return True

@@ -236,5 +236,7 @@ def split_clusters(
             for column in range(d):  # The halves' offsets from the mean cancel.
                 a[column] = mean[column] - offset[column] / (1 - share)
                 b[column] = mean[column] + offset[column] / share
-            saved = share * (1 - share) * distance(a, b, d)
+            before, saved = saved, share * (1 - share) * distance(a, b, d)
+            if saved == before:  # No row changed sides.
+                break
         gains[run, 0], gains[run, 1] = spread / total, saved
