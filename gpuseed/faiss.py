@@ -12,7 +12,7 @@ import numpy as np
 from . import arguments
 from .backends.records import HostArray
 from .clustering import assign, kmeans
-from .data.matrices import as_weights
+from .data.matrices import as_matrix, as_weights, host_values
 from .seeding import kmeanspp
 
 __all__ = ["Kmeans"]
@@ -254,10 +254,10 @@ class Kmeans:
 
 
 def _rows(value: Any, d: int, name: str) -> HostArray:
-    rows = np.asarray(value)
-    if rows.ndim != 2 or rows.shape[1] != d:
-        raise ValueError(f"{name} must have the shape (n, {d}), not {rows.shape}")
-    return rows
+    matrix = as_matrix(value, name)
+    if len(matrix.shape) != 2 or matrix.shape[1] != d:
+        raise ValueError(f"{name} must have the shape (n, {d}), not {matrix.shape}")
+    return host_values(matrix)
 
 
 def _single(rows: HostArray) -> HostArray:

@@ -63,14 +63,12 @@ def open_shards(paths: list[str], key: str | None = None) -> list[Matrix]:
     return [shards.get(turn, nothing) for turn in range(len(paths))]
 
 
-def _library(module: str, extra: str) -> Any:
+def _library(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        raise ValueError(
-            f"this format needs {package}: pip install {package}, or 'gpuseed[{extra}]'"
-        ) from error
+        raise ValueError(f"this format needs {package}: pip install {package}") from error
 
 
 @contextlib.contextmanager
@@ -139,7 +137,7 @@ def _open_npz(path: str, key: str | None, shared: _Shared) -> Matrix:
                     arrays[name], order = _npy_header(member)
                     layouts[name] = info, order, member.tell()
     if key is None and {"format", "shape", "data"} <= arrays.keys():
-        sparse = _library("scipy.sparse", "sklearn")
+        sparse = _library("scipy.sparse")
         with _decoding():
             matrix = sparse.load_npz(path)  # It refuses pickles.
         files.check_rows(matrix.shape, matrix.dtype)
@@ -166,7 +164,7 @@ def _open_npz(path: str, key: str | None, shared: _Shared) -> Matrix:
 
 def _open_safetensors(path: str, key: str | None, shared: _Shared) -> Matrix:
     """The library checks the file. It hands out only copies, so the rows are mapped here."""
-    safetensors = _library("safetensors", "safetensors")
+    safetensors = _library("safetensors")
     with _decoding(), safetensors.safe_open(path, "numpy") as file:
         tensors = {name: file.get_slice(name) for name in file.offset_keys()}
         found = {name: (tuple(t.get_shape()), t.get_dtype()) for name, t in tensors.items()}
@@ -185,7 +183,7 @@ def _open_safetensors(path: str, key: str | None, shared: _Shared) -> Matrix:
 
 
 def _open_dataset(path: str, key: str) -> Any:
-    return _library("h5py", "hdf5").File(path, "r")[key]
+    return _library("h5py").File(path, "r")[key]
 
 
 class _Hdf5Matrix(Matrix):
@@ -209,7 +207,7 @@ class _Hdf5Matrix(Matrix):
 
 
 def _open_hdf5(path: str, key: str | None, shared: _Shared) -> Matrix:
-    h5py, arrays = _library("h5py", "hdf5"), {}
+    h5py, arrays = _library("h5py"), {}
 
     def note(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset):
@@ -224,7 +222,7 @@ def _open_hdf5(path: str, key: str | None, shared: _Shared) -> Matrix:
 
 def _open_parquet(path: str, key: str | None, shared: _Shared) -> Matrix | None:
     """None if there are no rows, since then the width is unknown."""
-    parquet = _library("pyarrow.parquet", "parquet")
+    parquet = _library("pyarrow.parquet")
     with _decoding(), open(path, "rb") as raw:  # Given a name, pyarrow would follow a URI too.
         file = parquet.ParquetFile(raw)
         n, schema = file.metadata.num_rows, file.schema_arrow
@@ -255,7 +253,7 @@ def _open_parquet(path: str, key: str | None, shared: _Shared) -> Matrix | None:
 def _holds_vectors(kind: Any) -> bool:
     if not is_arrow_vector(kind):
         return False
-    types, element = _library("pyarrow", "parquet").types, getattr(kind, "storage_type", kind)
+    types, element = _library("pyarrow").types, getattr(kind, "storage_type", kind)
     tests = types.is_floating, types.is_integer, types.is_boolean
     return any(test(element.value_type) for test in tests)
 

@@ -10,6 +10,7 @@ import pytest
 
 import gpuseed
 from gpuseed.faiss import Kmeans
+from tests.devices import to_gpu
 
 faiss = pytest.importorskip("faiss")
 
@@ -72,6 +73,25 @@ def test_defaults_are_faisss():
         method = getattr(gpuseed.faiss, f"ClusteringInitMethod_{name}")
         assert method == getattr(faiss, f"ClusteringInitMethod_{name}")
         assert trained(init_method=method, niter=1).obj[0] != trained(niter=1).obj[0]
+
+
+@pytest.mark.parametrize("kind", ["float32", "bfloat16", "cupy"])
+def test_tensors_go_in_and_numpy_arrays_come_out(kind):
+    torch = pytest.importorskip("torch")
+
+    def put(array):
+        if kind == "cupy":
+            return to_gpu(array)
+        return torch.tensor(array, dtype=getattr(torch, kind), requires_grad=True)
+
+    rows, weights, results = X.round(), WEIGHTS.round(), []
+    for convert in np.asarray, put:
+        model = Kmeans(D, K, niter=2)
+        model.train(convert(rows), convert(weights), convert(rows[:K]))
+        found = model.index.search(convert(rows), 2), model.assign(convert(rows[:0]))
+        results.append([model.centroids, *found[0], *found[1]])
+    for pair in zip(*results, strict=True):
+        assert_alike(*pair)
 
 
 def test_seeds_repeat_and_a_negative_one_does_not():

@@ -213,6 +213,14 @@ def as_rows(value: Any, name: str) -> Matrix:
     return matrix
 
 
+def host_values(matrix: Matrix) -> HostArray:
+    """All of it as a NumPy array. NumPy lacks bfloat16, so that becomes float32."""
+    values = matrix.read(slice(0, matrix.shape[0]))
+    if matrix.host_element == "bfloat16":
+        return (values.astype(np.uint32) << 16).view(np.float32)
+    return values
+
+
 def as_weights(value: Any, n: int, name: str, first_row: int = 0) -> HostArray:
     """n checked weights on the host, in the user's own dtype where NumPy has it."""
     matrix = as_matrix(value, name)
@@ -221,9 +229,7 @@ def as_weights(value: Any, n: int, name: str, first_row: int = 0) -> HostArray:
         return np.empty(0)
     if isinstance(matrix, DeviceMatrix):
         matrix = DeviceMatrix(matrix.values[:, None], matrix.element, matrix.context)
-    weights = matrix.read(slice(0, n)).reshape(n)
-    if matrix.host_element == "bfloat16":
-        weights = (weights.astype(np.uint32) << 16).view(np.float32)
+    weights = host_values(matrix).reshape(n)
     if not (weights.min() >= 0 and weights.max() < np.inf):
         row = int(np.argmin((weights >= 0) & (weights < np.inf)))
         raise ValueError(
