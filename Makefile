@@ -18,9 +18,11 @@ lint: .venv-test/ready
 	.venv-test/bin/mypy
 
 benchmark: .venv-bench/ready
-	.venv-bench/bin/python -m benchmarks.sweep $(ARGS)
+	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-.venv-demo/ready .venv-bench/ready: CUDA_EXTRA = $(CUDA:%=cuda%)
+.venv-demo/ready: CUDA_EXTRA = $(CUDA:%=cuda%)
+# The test extras pin the torch that is built for each CUDA.
+.venv-bench/ready: CUDA_EXTRA = $(CUDA:%=test-cuda%)
 .venv-test/ready: CUDA_EXTRA = test-cuda$(or $(CUDA),13)
 
 .venv-%/ready: pyproject.toml

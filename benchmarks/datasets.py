@@ -1,4 +1,4 @@
-"""Real data for benchmarks, made from the photographs that scikit-image and scikit-learn ship.
+"""Data for benchmarks, most of it from the photographs that scikit-image and scikit-learn ship.
 
 Nothing is downloaded, except the DINOv2 weights for `deep_features`. Every set is seeded, and its
 rows are shuffled, so any prefix is a fair sample. What is slow to make is cached in
@@ -20,7 +20,6 @@ from typing import Any
 
 import numpy as np
 
-NAMES = "sift, pixels, patches-<d>, dinov2, whitened, residuals, gaussian-<d>, blobs"
 REAL_SIFT_ROWS = 1_000_000
 MAX_PATCH_DIMENSION = 1536
 DEEP_MODEL = "facebook/dinov2-small"
@@ -51,29 +50,42 @@ _CACHE_VERSION = 1  # Raise it when a change here alters the rows of a cached pa
 _BLOCK_ROWS = 1 << 16
 
 
-def load(name_or_path: str | os.PathLike[str], n: int | None = None) -> np.ndarray:
-    """Return one of NAMES, or a .npy or .npz file, as an (n, d) array.
+def load(name_or_path: str | os.PathLike[str], n: int | None = None) -> Any:
+    """Return n rows of a data set, such as "sift" or "patches-48", or of a .npy or .npz file.
 
-    Without `n`, a file gives all its rows, "sift" and "pixels" a million, patches 100,000 and the
-    others 50,000. A file keeps its dtype and comes back in C order. It may be sorted, so `n` rows
-    of it are a seeded sample, not its first rows.
+    Without `n`, a file gives all its rows, "sift" and "pixels" a million, and the others 50,000. A
+    file keeps its dtype and comes back in C order. It may be sorted, so `n` rows of it are a seeded
+    sample, not its first rows.
     """
     name = os.fspath(name_or_path)
-    if name == "sift":
-        return sift(1_000_000 if n is None else n)
-    if name == "pixels":
-        return pixels(1_000_000 if n is None else n)
-    if match := re.fullmatch(r"patches-(\d+)", name):
-        return patches(100_000 if n is None else n, int(match[1]))
-    if match := re.fullmatch(r"gaussian-(\d+)", name):
-        shape = 50_000 if n is None else n, int(match[1])
-        return np.random.default_rng(0).standard_normal(shape, np.float32)
-    makers = {"dinov2": deep_features, "whitened": whitened, "residuals": residuals, "blobs": blobs}
-    if name in makers:
-        return makers[name](50_000 if n is None else n)
     if name.endswith((".npy", ".npz")):
         return _read_file(Path(name), n)
-    raise ValueError(f"unknown data set {name!r}: use {NAMES}, or a .npy or .npz path")
+    if name.startswith("ordered-"):
+        return _ordered_by_class(load(name.removeprefix("ordered-"), n))
+    if n is None:
+        n = 1_000_000 if name in ("sift", "pixels") else 50_000
+    rng = np.random.default_rng(0)
+    makers: dict[str, Callable[..., Any]] = {
+        "sift": sift,
+        "pixels": pixels,
+        "dinov2": deep_features,
+        "whitened": whitened,
+        "residuals": residuals,
+        "blobs": blobs,
+        "digits": digits,
+        "tfidf": documents,
+        "tfidf32": lambda n: documents(n).astype(np.float32),
+        "hashed": lambda n: documents(n, 1 << 20),
+        "repeated-N": lambda n, distinct: np.resize(pixels(distinct), (n, 3)),
+        "patches-N": patches,
+        "gaussian-N": lambda *shape: rng.standard_normal(shape, np.float32),
+        "walks-N": lambda *shape: rng.standard_normal(shape, np.float32).cumsum(axis=1),
+        "lognormal-N": lambda *shape: rng.lognormal(0, 2, shape).astype(np.float32),
+        "student-N": lambda *shape: (0.02 * rng.standard_t(6, shape)).astype(np.float32),
+    }
+    if (family := re.sub(r"-\d+$", "-N", name)) not in makers:
+        raise ValueError(f"unknown data set {name!r}: use {', '.join(makers)}, or a .npy or .npz")
+    return makers[family](n, *map(int, name.split("-")[1:]))
 
 
 def sift(n: int) -> np.ndarray:
@@ -162,11 +174,43 @@ def blobs(n: int) -> np.ndarray:
     return (means[labels] + rng.standard_normal((n, 32))).astype(np.float32)
 
 
+def digits(n: int) -> np.ndarray:
+    """Return up to 1,797 of scikit-learn's 8 x 8 handwritten digits."""
+    from sklearn.datasets import load_digits
+
+    return np.random.default_rng(0).permutation(load_digits().data)[:n].astype(np.float32)
+
+
+def documents(n: int, columns: int = 30_000) -> Any:
+    """Return sparse TF-IDF rows, of Zipf-distributed common words and those of one of 50 topics."""
+    import scipy.sparse
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    rng, vocabulary, length = np.random.default_rng(0), 30_000, 80
+    zipf = 1 / np.arange(1, vocabulary + 1)
+    words = rng.choice(vocabulary, (n, length), p=zipf / zipf.sum())
+    topics = np.stack([rng.permutation(vocabulary) for _ in range(50)])
+    words[:, : length // 4] = topics[rng.integers(50, size=(n, 1)), words[:, : length // 4]]
+    places = rng.choice(columns, vocabulary, replace=False).astype(np.int32)
+    counts = (
+        np.ones(words.size),
+        (np.arange(n, dtype=np.int32).repeat(length), places[words.ravel()]),
+    )
+    return TfidfTransformer().fit_transform(scipy.sparse.csr_array(counts, (n, columns)))
+
+
 def cache_directory() -> Path:
     """Return the folder that holds the cached parts. It is safe to delete."""
     if chosen := os.environ.get("GPUSEED_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuseed"
+
+
+def _ordered_by_class(X: np.ndarray) -> np.ndarray:
+    """Return one class after another, where the classes are a coarse clustering."""
+    from sklearn.cluster import KMeans
+
+    return X[np.argsort(KMeans(10, init=X[:10], max_iter=10).fit_predict(X), kind="stable")]
 
 
 def _check_count(n: int) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import gpuseed
 from benchmarks import datasets, peers
-from benchmarks.ours import OURS, time_ours
-from benchmarks.timing import duration
+from benchmarks.interfaces import to_numpy
+from benchmarks.ours import OURS
+from benchmarks.timing import Result, best_of, duration
 
 ROWS, K = 200_000, 1024
 
@@ -23,8 +26,8 @@ def main() -> None:
         X = cupy.asarray(host)
         print(f"Running on {cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}.")
 
-    def show(name: str, result: peers.Result) -> None:
-        cost = peers.cost(host, result.centers) / ROWS
+    def show(name: str, result: Result) -> None:
+        cost = peers.cost(host, to_numpy(result.centers)) / ROWS
         print(f"{name:<38}{duration(result.seconds):>9}{cost:>15,.0f}", flush=True)
 
     print(f"\n{f'k = {K:,}':<38}{'time':>9}{'inertia a row':>15}")
@@ -33,7 +36,8 @@ def main() -> None:
         "kmeanspp": "gpuseed.kmeanspp(n_local_trials=1)",
         "greedy": "gpuseed.kmeanspp (greedy)",
     }.items():
-        show(name, time_ours(task, X, K))
+        OURS[task](X, K)  # Compiles.
+        show(name, best_of(partial(OURS[task], X, K), 0.5))
     show("k-means++ as a NumPy loop, on the CPU", peers.numpy_kmeanspp(host, K))
     for algorithm in "local", "lloyd":
         OURS["fit"](X[:20_000], K, max_iter=8, algorithm=algorithm)  # Compiles.

@@ -4,7 +4,7 @@
 
 Runs the tests, compute-sanitizer and the timings, each in its own process and with a time limit.
 The report is rewritten after each, so it is there whatever fails. The output of a step that fails
-is printed too.
+is printed too. The timings also go beside the report, as lines for benchmarks/results.jsonl.
 """
 
 from __future__ import annotations
@@ -39,10 +39,9 @@ class Step(NamedTuple):
     title: str
     seconds: float
     command: list[str]
-    markdown: bool = False
 
 
-def steps() -> list[Step]:
+def steps(results: Path) -> list[Step]:
     """The most important first, since the last go without if all the others are slow."""
     python = [sys.executable, "-u"]
     pytest = [*python, "-m", "pytest", "-q", "--tb=short", "--maxfail=10", "-p", "no:cacheprovider"]
@@ -53,8 +52,7 @@ def steps() -> list[Step]:
     checked += ["--report-api-errors", "no", "--tool"]
     small_shapes = [*pytest, "tests/test_every_kernel.py"]
     interop = [*pytest, "-rfEs", "tests/test_interop.py", "-k"]
-    targets = [*python, "-m", "benchmarks.gpu_targets"]
-    sweep = [*python, "-m", "benchmarks.sweep", "--device", "cuda", "--budget", "1"]
+    timings = [*python, "-m", "benchmarks", "--device", "cuda", "-o", str(results.resolve())]
     return [
         Step("The GPU", 30, [*python, "-c", DESCRIBE]),
         # Alone first, so that the suite's workers find most kernels compiled.
@@ -64,10 +62,10 @@ def steps() -> list[Step]:
         Step("A one-rank NCCL group", 30, [*interop, "nccl"]),
         Step("Tests", 130, [*pytest, *parallel, "-m", "not compile and not network"]),
         Step("compute-sanitizer: memcheck", 40, [*checked, "memcheck", *small_shapes]),
-        Step("Seeding targets", 100, [*targets, "seeding", "first_call"], markdown=True),
+        Step("Seeding targets", 100, [*timings, "^seeding", "^start-up"]),
         Step("compute-sanitizer: racecheck", 50, [*checked, "racecheck", *small_shapes]),
-        Step("Other targets", 70, [*targets, "inputs", "large"], markdown=True),
-        Step("Every function", 70, [*sweep, "--data", "sift", "-k", "1024"], markdown=True),
+        Step("Large inputs", 70, [*timings, "^large", "^inputs"]),
+        Step("Every function", 70, [*timings, "^functions", "^interfaces"]),
         Step("compute-sanitizer: synccheck", 40, [*checked, "synccheck", *small_shapes]),
     ]
 
@@ -111,13 +109,12 @@ def main() -> int:
     output, deadline = parser.parse_args().output, time.monotonic() + TOTAL_SECONDS
     report, verdicts = "# GPU check\n", []
     output.write_text(report, encoding="utf-8")
-    for step in steps():
+    for step in steps(output.with_suffix(".jsonl")):
         start = time.monotonic()
         verdict, text = run(step.command, min(step.seconds, deadline - start))
         heading = f"{step.title}: {verdict} ({time.monotonic() - start:.0f} s)"
         print(heading if verdict == "ok" else f"{heading}\n{text}\n", flush=True)
-        body = text if step.markdown and verdict == "ok" else f"```\n{text}\n```"
-        report += f"\n## {heading}\n\n{body}\n"
+        report += f"\n## {heading}\n\n```\n{text}\n```\n"
         output.write_text(report, encoding="utf-8")
         verdicts.append(verdict)
         if verdicts[0] != "ok":  # There is no GPU.

@@ -1,8 +1,7 @@
 """The GPU peers: plain torch loops, and cuML and flash-kmeans where they are installed.
 
-Tasks, arguments and results are those of `benchmarks.peers`. X and the centers are torch tensors
-or other DLPack arrays, such as CuPy's, and the work runs where X lives. The torch loops run on the
-CPU too. The clock stops once the device is idle, and results are then copied to NumPy.
+Tasks, arguments and results are those of `benchmarks.peers`. X and the centers are torch tensors,
+and the work runs where they live.
 
 The seeders compute in float32 or float64. `assign` and `lloyd` multiply half precision as it is,
 for its speed, so float16 rows need squared norms below 65,504. TF32 is left as the caller set it.
@@ -10,61 +9,41 @@ for its speed, so float16 rows need squared norms below 65,504. TF32 is left as 
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from benchmarks import peers
-from benchmarks.peers import Peer, Result, greedy_trials
+from benchmarks import datasets
+from benchmarks.peers import LLOYD_ITERATIONS, TOP, Peer, greedy_trials
+from benchmarks.timing import Result, timed, timed_only
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+DEVICE = "cuda"
+MAX_HOST_VALUES = 128_000_000
 # Large enough to hide the launches, and small enough to fit beside X.
 _BLOCK_ELEMENTS = 1 << 28
 
 
-def installed(task: str) -> list[Peer]:
-    """Return the GPU peers for `task` whose library is installed, without importing any."""
-    return peers.installed(task, PEERS)
-
-
-def _tensor(array: Any) -> Tensor:
+def load(name: str, n: int, dtype: str) -> Tensor:
+    """A data set on the GPU. A large one is noisy copies of a part, made there to save time."""
     import torch
 
-    return array.detach() if isinstance(array, torch.Tensor) else torch.from_dlpack(array)
+    import_module("cupy")  # From now on the clock waits for the device.
+    real = min(n, MAX_HOST_VALUES // datasets.load(name, 1).shape[1])
+    part = torch.as_tensor(datasets.load(name, real), device=DEVICE).float()
+    X = part.new_empty((n, part.shape[1]), dtype=getattr(torch, dtype))
+    torch.manual_seed(0)
+    for i, rows in enumerate(X.split(real)):
+        rows.copy_(part[: len(rows)] + (4 * torch.randn_like(part[: len(rows)]) if i else 0))
+    return X
 
 
 def _widened(X: Tensor) -> Tensor:
     import torch
 
     return X if X.dtype == torch.float64 else X.float()
-
-
-def _operands(X: Any, centers: Any) -> tuple[Tensor, Tensor]:
-    X = _tensor(X)
-    X = X if X.is_floating_point() else X.float()
-    return X, _tensor(centers).to(X)
-
-
-def _timed(X: Tensor, call: Callable[[], tuple[Any, Any]]) -> Result:
-    """Time a call that returns (centers, labels), either of which may be None."""
-    import torch
-
-    def now() -> float:
-        if X.is_cuda:
-            torch.cuda.synchronize(X.device)
-        return time.perf_counter()
-
-    start = now()
-    centers, labels = call()
-    return Result(
-        now() - start,
-        None if centers is None else _widened(_tensor(centers)).cpu().numpy(),
-        None if labels is None else _tensor(labels).cpu().numpy(),
-    )
 
 
 def _squared_norms(X: Tensor) -> Tensor:
@@ -92,10 +71,10 @@ def _uniforms(X: Tensor, seed: int, *shape: int) -> Tensor:
     return torch.rand(shape, generator=generator, device=X.device, dtype=torch.float64)
 
 
-def _torch_afkmc2(X: Any, k: int, seed: int = 0, chain_length: int = 50) -> Result:
-    X = _widened(_tensor(X))
+def _torch_afkmc2(X: Tensor, k: int, seed: int = 0, chain_length: int = 50) -> Result:
+    X = _widened(X)
 
-    def pick() -> tuple[Tensor, None]:
+    def pick() -> Tensor:
         draws, thresholds = _uniforms(X, seed, 2, k, chain_length)
         norms = _squared_norms(X)
         # Centers are overwritten in turn, so they all start as the first.
@@ -116,18 +95,18 @@ def _torch_afkmc2(X: Any, k: int, seed: int = 0, chain_length: int = 50) -> Resu
                 if ratios[step] > uniforms[i][step] * ratios[state]:
                     state = step
             centers[i], center_norms[i] = rows[state], candidate_norms[i, state]
-        return centers, None
+        return centers
 
-    return _timed(X, pick)
+    return timed(pick)
 
 
-def _torch_kmeanspp(X: Any, k: int, seed: int = 0, trials: int | None = None) -> Result:
+def _torch_kmeanspp(X: Tensor, k: int, seed: int = 0, trials: int | None = None) -> Result:
     import torch
 
-    X = _widened(_tensor(X))
+    X = _widened(X)
     n_trials = greedy_trials(k) if trials is None else trials
 
-    def pick() -> tuple[Tensor, None]:
+    def pick() -> Tensor:
         uniforms = _uniforms(X, seed, k, n_trials)
         norms = _squared_norms(X)
         # Indices stay one-element tensors: indexing with a 0-d tensor would wait for the device.
@@ -140,9 +119,9 @@ def _torch_kmeanspp(X: Any, k: int, seed: int = 0, trials: int | None = None) ->
                 best = nearest.sum(1).argmin(0, keepdim=True)
                 candidates, nearest = candidates[best], nearest[best]
             chosen.append(candidates)
-        return X[torch.cat(chosen)], None
+        return X[torch.cat(chosen)]
 
-    return _timed(X, pick)
+    return timed(pick)
 
 
 def _torch_labels(X: Tensor, centers: Tensor) -> Tensor:
@@ -154,36 +133,35 @@ def _torch_labels(X: Tensor, centers: Tensor) -> Tensor:
     return torch.cat([norms.addmm(rows, centers.T, alpha=-2).argmin(1) for rows in blocks])
 
 
-def _torch_assign(X: Any, centers: Any) -> Result:
-    X, centers = _operands(X, centers)
-    return _timed(X, lambda: (None, _torch_labels(X, centers)))
+def _torch_distances(X: Tensor, centers: Tensor) -> Tensor:
+    return _distances(X, _squared_norms(X), centers, _squared_norms(centers))
 
 
-def _torch_distances(X: Any, centers: Any) -> Result:
-    X, centers = _operands(_widened(_tensor(X)), centers)
-
-    def measure() -> tuple[None, None]:
-        _distances(X, _squared_norms(X), centers, _squared_norms(centers))
-        return None, None
-
-    return _timed(X, measure)
+def _torch_top(X: Tensor, centers: Tensor) -> list[Any]:
+    blocks = X.split(max(1, _BLOCK_ELEMENTS // len(centers)))
+    top = min(TOP, len(centers))
+    return [_torch_distances(rows, centers).topk(top, largest=False) for rows in blocks]
 
 
-def _torch_lloyd(X: Any, centers: Any, iterations: int) -> Result:
-    X, start = _operands(X, centers)
-
-    def iterate() -> tuple[Tensor, Tensor]:
+def _torch_lloyd(X: Tensor, start: Tensor, max_iter: int = LLOYD_ITERATIONS) -> Result:
+    def iterate() -> Tensor:
         centers, wide = start, _widened(X)
         ones = wide.new_ones(len(X), 1)
-        for _ in range(iterations):
+        for _ in range(max_iter):
             labels = _torch_labels(X, centers)
             sums = wide.new_zeros(centers.shape).index_add_(0, labels, wide)
             # torch.bincount would wait for the device, to size its output.
             counts = wide.new_zeros(len(centers), 1).index_add_(0, labels, ones)
             centers = (sums / counts).to(X.dtype).where(counts > 0, centers)
-        return centers, _torch_labels(X, centers)
+        _torch_labels(X, centers)
+        return centers
 
-    return replace(_timed(X, iterate), n_iter=iterations)
+    return timed(iterate)
+
+
+def _torch_fit(X: Tensor, k: int, seed: int = 0, max_iter: int = 25) -> Result:
+    """faiss's number of iterations, from random rows."""
+    return _torch_lloyd(X, X[(_uniforms(X, seed, k) * len(X)).long()], max_iter)
 
 
 def _cuml_model(k: int, **options: Any) -> Any:
@@ -192,84 +170,67 @@ def _cuml_model(k: int, **options: Any) -> Any:
     return KMeans(n_clusters=k, n_init=1, output_type="cupy", **options)
 
 
-def _cuml_timed_fit(model: Any, X: Tensor) -> Result:
-    result = _timed(X, lambda: (model.fit(X).cluster_centers_, model.labels_))
-    return replace(result, n_iter=int(model.n_iter_))
+def _cuml_fit(X: Tensor, k: int, seed: int = 0, **options: Any) -> Result:
+    model, X = _cuml_model(k, random_state=seed, **options), _widened(X)
+    return timed(lambda: model.fit(X).cluster_centers_)
 
 
-def _cuml_assign(X: Any, centers: Any) -> Result:
-    X, centers = _operands(_widened(_tensor(X)), centers)
+def _cuml_assign(X: Tensor, centers: Tensor) -> Result:
+    centers = _widened(centers)
     # Only a fitted model predicts, and fitting to the centers leaves them in place.
     model = _cuml_model(len(centers), init=centers.cpu().numpy(), max_iter=1).fit(centers)
-    return _timed(X, lambda: (None, model.predict(X)))
+    return timed_only(model.predict, _widened(X))
 
 
-def _cuml_lloyd(X: Any, centers: Any, iterations: int) -> Result:
-    X, centers = _operands(_widened(_tensor(X)), centers)
-    # It needs a positive tolerance.
-    model = _cuml_model(len(centers), init=centers.cpu().numpy(), max_iter=iterations, tol=1e-30)
-    return _cuml_timed_fit(model, X)
+def _cuml_lloyd(X: Tensor, centers: Tensor, max_iter: int = LLOYD_ITERATIONS) -> Result:
+    init = _widened(centers).cpu().numpy()
+    return _cuml_fit(X, len(centers), init=init, max_iter=max_iter, tol=1e-30)  # It refuses 0.
 
 
-def _cuml_fit(X: Any, k: int, seed: int = 0, max_iter: int = 300, *, init: str) -> Result:
-    model = _cuml_model(k, init=init, max_iter=max_iter, random_state=seed)
-    return _cuml_timed_fit(model, _widened(_tensor(X)))
-
-
-def _flash_labeler() -> Callable[[Tensor, Tensor], Tensor]:
+def _flash_labels(X: Tensor, centers: Tensor) -> Tensor:
     # From the submodule, since the package's own names fall back to torch without a word.
     from flash_kmeans.assign_euclid_triton import euclid_assign_triton
 
-    def labels(X: Tensor, centers: Tensor) -> Tensor:
-        norms = _widened(X.norm(dim=1)).square()
-        return euclid_assign_triton(X[None], centers[None], norms[None])[0]
-
-    return labels
+    return euclid_assign_triton(X[None], centers[None], _widened(X.norm(dim=1)).square()[None])[0]
 
 
-def _flash_assign(X: Any, centers: Any) -> Result:
-    X, centers = _operands(X, centers)
-    labels = _flash_labeler()
-    return _timed(X, lambda: (None, labels(X, centers)))
-
-
-def _flash_lloyd(X: Any, centers: Any, iterations: int) -> Result:
+def _flash_fit(X: Tensor, k: int, seed: int = 0, max_iter: int = 25, init: Any = None) -> Result:
     from flash_kmeans.kmeans_triton_impl import batch_kmeans_Euclid
 
-    X, centers = _operands(X, centers)
-    labels = _flash_labeler()
-    start = centers[None].clone()  # Some versions use it as a work buffer.
-
-    def iterate() -> tuple[Tensor, Tensor]:
-        _, final, _ = batch_kmeans_Euclid(
-            X[None], len(centers), max_iters=iterations, tol=0.0, init_centroids=start
-        )
-        # The labels that it returns are those from before the last move.
-        return final[0], labels(X, final[0])
-
-    return replace(_timed(X, iterate), n_iter=iterations)
+    import_module("torch").manual_seed(seed)
+    options = {"max_iters": max_iter, "tol": 0.0, "init_centroids": init}
+    return timed(lambda: batch_kmeans_Euclid(X, k, **options)[1])
 
 
-_TF32 = "Triton multiplies float32 as TF32, so close calls can get another label"
+def _flash_lloyd(X: Tensor, centers: Tensor, max_iter: int = LLOYD_ITERATIONS) -> Result:
+    # Some versions use the centers as a work buffer, and its labels are from before the last move.
+    seconds, (final,), _ = _flash_fit(X[None], len(centers), 0, max_iter, centers[None].clone())
+    return Result(seconds + timed_only(_flash_labels, X, final).seconds, final)
 
-PEERS: dict[str, tuple[Peer, ...]] = {
-    "afkmc2": (Peer("torch loop", "torch", _torch_afkmc2),),
-    "kmeanspp": (Peer("torch loop", "torch", partial(_torch_kmeanspp, trials=1)),),
-    "greedy": (Peer("torch loop", "torch", _torch_kmeanspp),),
-    "assign": (
-        Peer("torch loop", "torch", _torch_assign),
-        Peer("cuML", "cuml", _cuml_assign),
-        Peer("flash-kmeans", "flash_kmeans", _flash_assign, _TF32),
-    ),
-    "lloyd": (
-        Peer("torch loop", "torch", _torch_lloyd),
-        Peer("cuML", "cuml", _cuml_lloyd),
-        Peer("flash-kmeans", "flash_kmeans", _flash_lloyd, _TF32),
-    ),
-    "distances": (Peer("torch loop", "torch", _torch_distances),),
-    # cuML cannot seed without iterating, so its seeders are compared as part of a whole fit.
-    "fit": (
-        Peer("cuML (k-means||)", "cuml", partial(_cuml_fit, init="scalable-k-means++")),
-        Peer("cuML (k-means++)", "cuml", partial(_cuml_fit, init="k-means++")),
-    ),
+
+def _pinned_copy(X: Tensor, k: int, seed: int = 0) -> Result:
+    """The least time in which the rows can reach the GPU."""
+    return timed_only(X.clone().copy_, X.cpu().pin_memory())
+
+
+_loop = partial(Peer, "torch loop", "torch")
+_cuml = partial(Peer, "cuML", "cuml")
+_flash = partial(Peer, "flash-kmeans", "flash_kmeans", compiles=True)  # Its float32 is TF32.
+PEERS: dict[str, list[Peer]] = {
+    "afkmc2": [_loop(_torch_afkmc2)],
+    "kmc2": [_loop(partial(_torch_afkmc2, chain_length=200))],
+    "kmeanspp": [
+        _loop(partial(_torch_kmeanspp, trials=1)),
+        Peer("pinned copy", "torch", _pinned_copy, usual=False),
+    ],
+    "greedy": [_loop(_torch_kmeanspp)],
+    "assign": [
+        _flash(partial(timed_only, _flash_labels)),
+        _cuml(_cuml_assign),
+        _loop(partial(timed_only, _torch_labels)),
+    ],
+    "top": [_loop(partial(timed_only, _torch_top))],
+    "distances": [_loop(partial(timed_only, _torch_distances))],
+    "lloyd": [_flash(_flash_lloyd), _cuml(_cuml_lloyd), _loop(_torch_lloyd)],
+    "fit": [_flash(_flash_fit, usual=False, takes_ours=True), _cuml(_cuml_fit), _loop(_torch_fit)],
 }

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks import datasets, peers
 from benchmarks.ours import OURS
-from benchmarks.timing import describe_machine, row, table
+from benchmarks.timing import row, table
 
 DATA = "sift", "dinov2", "whitened", "residuals", "pixels", "gaussian-128", "blobs"
 
@@ -33,7 +33,7 @@ def converged(X: np.ndarray, k: int, seed: int) -> float:
     if not path.exists():
         # Its float32 distances fail on large offsets and heavy tails, which would flatter us.
         far = np.abs(X).max() > 1000
-        result = peers.PEERS["fit"][0].run(X.astype(np.float64) if far else X, k, seed)
+        result = peers.named("fit", "scikit-learn").run(X.astype(np.float64) if far else X, k, seed)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(peers.cost(X, result.centers)))
     return json.loads(path.read_text())
@@ -53,7 +53,6 @@ def main() -> None:
     parser.add_argument("-k", type=lambda text: list(map(int, text.split(","))))
     options = parser.parse_args()
     ks = options.k or [10, 50, 400, 2048]
-    describe_machine()
     table(f"Inertia over scikit-learn's, {options.n:,} rows", "k", *map("{:,}".format, ks))
     for name in options.data:
         X = datasets.load(name, options.n)

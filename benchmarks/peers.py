@@ -1,76 +1,48 @@
 """The CPU libraries that gpuseed is compared with, behind one signature for each task.
 
-    for peer in installed("greedy"):
-        result = peer.run(X, k, seed=0)
-        print(peer.name, result.seconds, cost(X, result.centers))
+    task                             arguments of `run`
+    afkmc2, kmc2, kmeanspp, greedy   X, k, seed=0
+    fit                              X, k, seed=0, and max_iter in place of the library's default
+    partial_fit                      X, k, seed=0, batch_size=BATCH_SIZE
+    assign, top, distances           X, centers
+    lloyd                            X, centers, max_iter=LLOYD_ITERATIONS
 
-    task         arguments of `run`                result, beside `seconds`
-    afkmc2       X, k, seed=0, chain_length=50     centers
-    kmeanspp     X, k, seed=0                      centers
-    greedy       X, k, seed=0                      centers
-    assign       X, centers                        labels
-    lloyd        X, centers, iterations            centers, their labels, n_iter
-    fit          X, k, seed=0, max_iter=300        centers, their labels, n_iter
-    codebook     X, k, seed=0, iterations=None     centers, at the library's defaults
-    distances    X, centers                        distances, (n, k) and squared
-    dask         X (a Dask array), k, seed=0       centers
-
-`seconds` leaves out imports and any conversion of X to the type that a library needs. A library's
-first call also starts its threads, so warm each peer up on a few rows.
+A time leaves out imports and any conversion of X to the type that a library needs. `lloyd` and
+`fit` include labelling all rows, except with SuperKMeans and faiss's ProductQuantizer.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
-import importlib.util
 import math
 import os
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-T = TypeVar("T")
+from benchmarks.timing import Result, best_of, timed, timed_only
+
+LLOYD_ITERATIONS, TOP, BATCH_SIZE = 10, 5, 5000
 
 
-@dataclass(frozen=True)
-class Result:
-    """The time of one run, and whichever outputs its task has."""
-
-    seconds: float
-    centers: np.ndarray | None = None
-    labels: np.ndarray | None = None
-    distances: np.ndarray | None = None
-    n_iter: int | None = None
-
-
-@dataclass(frozen=True)
-class Peer:
-    """One library's way to do one task. `note` is what a reader of its timings should know."""
+class Peer(NamedTuple):
+    """One library's way to do one task."""
 
     name: str
     module: str
     run: Callable[..., Result]
-    note: str = ""
-
-
-def installed(task: str, registry: Mapping[str, Sequence[Peer]] | None = None) -> list[Peer]:
-    """Return the peers for `task` whose library is installed, without importing any."""
-    peers = (PEERS if registry is None else registry)[task]
-    return [peer for peer in peers if importable(peer.module)]
+    usual: bool = True  # If not, only the cases that name it run it.
+    power: int = 1  # Of k, that its time grows with.
+    takes_ours: bool = False  # X as gpuseed gets it, and not one plain problem at a time.
+    compiles: bool = False  # For each k.
 
 
 def named(task: str, name: str) -> Peer:
     return next(peer for peer in PEERS[task] if peer.name == name)
-
-
-def importable(module: str) -> bool:
-    return importlib.util.find_spec(module) is not None
 
 
 def greedy_trials(k: int) -> int:
@@ -78,8 +50,8 @@ def greedy_trials(k: int) -> int:
     return 2 + int(math.log(k))
 
 
-def cost(X: np.ndarray, centers: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """Return the weighted sum of squared distances from rows to their nearest center, in float64.
+def cost(X: np.ndarray, centers: np.ndarray) -> float:
+    """Return the sum of squared distances from rows to their nearest center, in float64.
 
     A matrix product picks each row's center, and a direct difference measures the distance, so a
     row that equals a center costs 0 however large its values.
@@ -96,8 +68,6 @@ def cost(X: np.ndarray, centers: np.ndarray, weights: np.ndarray | None = None) 
         scores = (rows - origin) @ shifted.T
         scores -= half_norms
         distances = _squared_norms(rows - centers[scores.argmax(axis=1)])
-        if weights is not None:
-            distances *= weights[start : start + step]
         total += float(distances.sum())
     return total
 
@@ -148,13 +118,12 @@ def numpy_kmeanspp(X: np.ndarray, k: int, seed: int = 0, trials: int | None = 1)
             chosen.append(candidates[best])
         return X[chosen]
 
-    return Result(*timed(pick))
+    return timed(pick)
 
 
-def timed(call: Callable[[], T]) -> tuple[float, T]:
-    start = time.perf_counter()
-    value = call()
-    return time.perf_counter() - start, value
+def stream(model: Any, X: Any, batch_size: int = BATCH_SIZE) -> Result:
+    batches = [X[start : start + batch_size] for start in range(0, X.shape[0], batch_size)]
+    return timed(lambda: [model.partial_fit(batch) for batch in batches][-1].cluster_centers_)
 
 
 def _squared_norms(rows: np.ndarray) -> np.ndarray:
@@ -165,8 +134,8 @@ def _float32(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array, np.float32)
 
 
-def _floating(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array, np.result_type(array.dtype, np.float32))
+def _floating(X: Any) -> Any:
+    return X.astype(np.result_type(X.dtype, np.float32), copy=False)
 
 
 def _faiss_seed(X: np.ndarray, k: int, seed: int = 0, chain_length: int | None = None) -> Result:
@@ -180,75 +149,68 @@ def _faiss_seed(X: np.ndarray, k: int, seed: int = 0, chain_length: int | None =
         seeder.method = faiss.ClusteringInitMethod_AFK_MC2
         seeder.afkmc2_chain_length = chain_length
     centers = np.empty((k, X.shape[1]), np.float32)
-    seconds, _ = timed(
-        lambda: seeder.init_centroids(len(X), faiss.swig_ptr(X), faiss.swig_ptr(centers))
-    )
-    return Result(seconds, centers)
+    pointers = faiss.swig_ptr(X), faiss.swig_ptr(centers)
+    return Result(timed_only(seeder.init_centroids, len(X), *pointers).seconds, centers)
 
 
-def _faiss_assign(X: np.ndarray, centers: np.ndarray) -> Result:
-    index, X = import_faiss().IndexFlatL2(X.shape[1]), _float32(X)
+def _faiss_search(X: np.ndarray, centers: np.ndarray, top: int = 1) -> Result:
+    index = import_faiss().IndexFlatL2(X.shape[1])
     index.add(_float32(centers))
-    seconds, (_, labels) = timed(lambda: index.search(X, 1))
-    return Result(seconds, labels=labels[:, 0])
-
-
-def _faiss_lloyd(X: np.ndarray, centers: np.ndarray, iterations: int) -> Result:
-    X, centers = _float32(X), _float32(centers)
-    # By default faiss trains on a sample of 256 rows for each center, and warns below 39.
-    model = import_faiss().Kmeans(
-        X.shape[1],
-        len(centers),
-        niter=iterations,
-        min_points_per_centroid=1,
-        max_points_per_centroid=len(X) // len(centers) + 1,
-    )
-
-    def train_and_label() -> np.ndarray:
-        model.train(X, init_centroids=centers)
-        return model.assign(X)[1]
-
-    seconds, labels = timed(train_and_label)
-    return Result(seconds, model.centroids, labels, n_iter=len(model.obj))
-
-
-def _faiss_codebook(X: np.ndarray, k: int, seed: int = 0, iterations: int | None = None) -> Result:
-    options, X = {} if iterations is None else {"niter": iterations}, _float32(X)
-    model = import_faiss().Kmeans(X.shape[1], k, seed=1234 + seed, **options)
-    seconds, (_, (_, labels)) = timed(lambda: (model.train(X), model.assign(X)))
-    return Result(seconds, model.centroids, labels, n_iter=len(model.obj))
-
-
-def _superkmeans(X: np.ndarray, k: int, seed: int = 0, iterations: int | None = None) -> Result:
-    """With `iterations`, its flat mode."""
-    from superkmeans import SuperKMeans
-
-    options = {} if iterations is None else {"hierarchical": False, "iters": iterations}
-    model, X = SuperKMeans(k, X.shape[1], seed=42 + seed, **options), _float32(X)
-    return Result(*timed(lambda: model.train(X)))
+    return timed_only(index.search, _float32(X), top)
 
 
 def _faiss_distances(X: np.ndarray, centers: np.ndarray) -> Result:
-    faiss, X, centers = import_faiss(), _float32(X), _float32(centers)
-    seconds, distances = timed(lambda: faiss.pairwise_distances(X, centers))
-    return Result(seconds, distances=distances)
+    return timed_only(import_faiss().pairwise_distances, _float32(X), _float32(centers))
 
 
-def _sklearn_seed(X: np.ndarray, k: int, seed: int = 0, trials: int | None = None) -> Result:
+def _faiss_fit(
+    X: np.ndarray, k: int, seed: int = 0, max_iter: int = 25, init: Any = None, **options: Any
+) -> Result:
+    """By default it trains on a sample of 256 rows for each center."""
+    X, options = _float32(X), {"niter": max_iter, "min_points_per_centroid": 1, **options}
+    model = import_faiss().Kmeans(X.shape[1], k, seed=1234 + seed, **options)
+    seconds = timed(lambda: (model.train(X, init_centroids=init), model.assign(X))).seconds
+    return Result(seconds, model.centroids)
+
+
+def _faiss_lloyd(X: np.ndarray, centers: np.ndarray, max_iter: int = LLOYD_ITERATIONS) -> Result:
+    every_row = {"max_points_per_centroid": len(X) // len(centers) + 1}
+    return _faiss_fit(X, len(centers), 0, max_iter, _float32(centers), **every_row)
+
+
+def _faiss_quantizer(X: np.ndarray, k: int, seed: int, max_iter: int) -> Result:
+    faiss, (B, n, d) = import_faiss(), X.shape
+    model = faiss.ProductQuantizer(B * d, B, k.bit_length() - 1)
+    model.cp.niter, model.cp.seed = max_iter, 1234 + seed
+    seconds = timed_only(model.train, _float32(X.swapaxes(0, 1).reshape(n, -1))).seconds
+    return Result(seconds, faiss.vector_to_array(model.centroids).reshape(B, k, d))
+
+
+def _superkmeans(X: np.ndarray, k: int, seed: int = 0, max_iter: int | None = None) -> Result:
+    from superkmeans import SuperKMeans
+
+    options = {} if max_iter is None else {"hierarchical": False, "iters": max_iter}
+    model, X = SuperKMeans(k, X.shape[1], seed=42 + seed, **options), _float32(X)
+    return timed(lambda: model.train(X))
+
+
+def _sklearn_seed(X: Any, k: int, seed: int = 0, trials: int | None = None) -> Result:
     from sklearn.cluster import kmeans_plusplus
 
     X = _floating(X)
-    return Result(
-        *timed(lambda: kmeans_plusplus(X, k, random_state=seed, n_local_trials=trials)[0])
-    )
+    return timed(lambda: kmeans_plusplus(X, k, random_state=seed, n_local_trials=trials)[0])
 
 
-def _sklearn_distances(X: np.ndarray, centers: np.ndarray) -> Result:
+def _sklearn_distances(X: Any, centers: np.ndarray) -> Result:
     from sklearn.metrics.pairwise import euclidean_distances
 
-    X, centers = _floating(X), _floating(centers)
-    seconds, distances = timed(lambda: euclidean_distances(X, centers, squared=True))
-    return Result(seconds, distances=distances)
+    return timed_only(euclidean_distances, _floating(X), _floating(centers), squared=True)
+
+
+def _sklearn_stream(X: Any, k: int, seed: int = 0, **options: Any) -> Result:
+    from sklearn.cluster import MiniBatchKMeans
+
+    return stream(MiniBatchKMeans(k, random_state=seed), _floating(X), **options)
 
 
 def _estimator(package: str, k: int, **options: Any) -> Any:
@@ -256,53 +218,48 @@ def _estimator(package: str, k: int, **options: Any) -> Any:
     return importlib.import_module(f"{package}.cluster").KMeans(k, n_init=1, **options)
 
 
-def _timed_fit(model: Any, X: np.ndarray) -> Result:
-    X = _floating(X)
-    seconds, _ = timed(lambda: model.fit(X))
-    return Result(seconds, model.cluster_centers_, model.labels_, n_iter=model.n_iter_)
+def _estimator_fit(
+    package: str, X: Any, k: int, seed: int = 0, sample_weight: Any = None, **options: Any
+) -> Result:
+    model, X = _estimator(package, k, random_state=seed, **options), _floating(X)
+    return timed(lambda: model.fit(X, sample_weight=sample_weight).cluster_centers_)
 
 
-def _estimator_assign(package: str, X: np.ndarray, centers: np.ndarray) -> Result:
-    X = _floating(X)
-    centers = np.asarray(centers, X.dtype)
+def _estimator_lloyd(
+    package: str, X: Any, centers: Any, max_iter: int = LLOYD_ITERATIONS
+) -> Result:
+    return _estimator_fit(package, X, len(centers), init=centers, max_iter=max_iter, tol=0)
+
+
+def _estimator_assign(package: str, X: Any, centers: np.ndarray) -> Result:
+    X, centers = _floating(X), _floating(centers)
     # Only a fitted model predicts. Fitting to the centers leaves them in place, and they go in
     # twice because oneDAL hands the work back to scikit-learn unless n > k.
     model = _estimator(package, len(centers), init=centers, max_iter=1)
     model.fit(np.concatenate([centers, centers]))
     model.cluster_centers_ = centers
-    seconds, labels = timed(lambda: model.predict(X))
-    return Result(seconds, labels=labels)
-
-
-def _estimator_lloyd(package: str, X: np.ndarray, centers: np.ndarray, iterations: int) -> Result:
-    model = _estimator(package, len(centers), init=centers, max_iter=iterations, tol=0)
-    return _timed_fit(model, X)
-
-
-def _estimator_fit(
-    package: str, X: np.ndarray, k: int, seed: int = 0, max_iter: int = 300
-) -> Result:
-    return _timed_fit(_estimator(package, k, max_iter=max_iter, random_state=seed), X)
+    return timed_only(model.predict, X)
 
 
 def _onedal_seed(X: np.ndarray, k: int, seed: int = 0, trials: int | None = None) -> Result:
     from onedal.cluster import KMeansInit
 
-    X = _floating(X)
-    seeder = KMeansInit(k, seed=seed, local_trials_count=trials or greedy_trials(k))
-    return Result(*timed(lambda: seeder.compute(X)))
+    seeder, X = (
+        KMeansInit(k, seed=seed, local_trials_count=trials or greedy_trials(k)),
+        _floating(X),
+    )
+    return timed(lambda: seeder.compute(X))
 
 
 def _fastkmeanspp_seed(X: np.ndarray, k: int, seed: int = 0, trials: int | None = None) -> Result:
     from fastkmeanspp import KMeans
 
-    X = _float32(X)
-    model = KMeans(k, n_local_trials=trials, random_state=seed)
-    # Its public `fit` always runs Lloyd iterations too.
-    return Result(*timed(lambda: model._init_centroids(X)))
+    model, X = KMeans(k, n_local_trials=trials, random_state=seed), _float32(X)
+    return timed(lambda: model._init_centroids(X))  # Its public `fit` always iterates too.
 
 
 def _qkmeans_seed(X: np.ndarray, k: int, seed: int = 0, search: str = "lsh") -> Result:
+    """It is approximate: after too many rejections it draws uniformly."""
     from qkmeans import QKMeansSeeding
 
     # It takes a seed of 0 to mean an unseeded run.
@@ -312,71 +269,76 @@ def _qkmeans_seed(X: np.ndarray, k: int, seed: int = 0, search: str = "lsh") -> 
     return Result(milliseconds / 1000, X[model.center_indices_])
 
 
-def _dask_ml_seed(X: Any, k: int, seed: int = 0, as_published: bool = False) -> Result:
+def _dask_ml_seed(X: Any, k: int, seed: int = 0) -> Result:
+    """Its defaults find about 50 centers by k-means||, and the rest are random rows."""
     from dask_ml.cluster.k_means import k_init
 
-    # dask-ml's "factor" is the number of candidates in a round, not a multiple of k.
-    options = {"oversampling_factor": 2 * k, "max_iter": 5} if as_published else {}
-    return Result(*timed(lambda: k_init(X, k, "k-means||", random_state=seed, **options)))
+    return timed(lambda: k_init(X, k, "k-means||", random_state=seed))
 
 
-def _estimators(run: Callable[..., Result]) -> tuple[Peer, Peer]:
-    return (
-        Peer("scikit-learn", "sklearn", partial(run, "sklearn")),
-        Peer("oneDAL", "sklearnex", partial(run, "sklearnex")),
-    )
+def _blas(X: np.ndarray, k: int, seed: int = 0) -> Result:
+    """The time of k²·d operations at the rate of a large matrix product."""
+    left, right, out = X[:4096], X[:4096].T.copy(), np.empty((min(len(X), 4096),) * 2, X.dtype)
+    product = best_of(lambda: timed_only(np.matmul, left, right, out=out), 0.3)
+    return Result(product.seconds * k * k / (2 * out.size), mark="~")
 
 
-PEERS: dict[str, tuple[Peer, ...]] = {
-    "afkmc2": (Peer("faiss", "faiss", partial(_faiss_seed, chain_length=50)),),
-    "kmeanspp": (
-        Peer("faiss", "faiss", _faiss_seed),
-        Peer("scikit-learn", "sklearn", partial(_sklearn_seed, trials=1)),
+def _estimators(run: Callable[..., Result], suffix: str = "", **options: Any) -> list[Peer]:
+    names = {"oneDAL": "sklearnex", "scikit-learn": "sklearn"}
+    return [
+        Peer(name + suffix, package, partial(run, package, **options), usual=not suffix)
+        for name, package in names.items()
+    ]
+
+
+def _by_name(*peers: Peer) -> list[Peer]:
+    return [peer._replace(usual=False) for peer in peers]
+
+
+_AFKMC2 = Peer("faiss AFK-MC²", "faiss", partial(_faiss_seed, chain_length=50), power=2)
+_SKLEARN = Peer("scikit-learn", "sklearn", partial(_sklearn_seed, trials=1))
+_LOOP = Peer("NumPy loop", "numpy", numpy_kmeanspp)
+_DASK_ML = Peer("dask-ml", "dask_ml", _dask_ml_seed, usual=False, takes_ours=True)
+# The one that is most often the fastest comes first, which cuts the others short.
+PEERS: dict[str, list[Peer]] = {
+    "afkmc2": [_AFKMC2, _DASK_ML, *_by_name(_SKLEARN, _LOOP)],
+    # No peer has K-MC². This is the nearest, with the same length of chain.
+    "kmc2": [_AFKMC2._replace(run=partial(_faiss_seed, chain_length=200))],
+    "kmeanspp": [
         Peer("oneDAL", "onedal", partial(_onedal_seed, trials=1)),
+        Peer("faiss", "faiss", _faiss_seed),
+        Peer("qkmeans", "qkmeans", _qkmeans_seed),
+        Peer(
+            "qkmeans, no hashing", "qkmeans", partial(_qkmeans_seed, search="brute_force"), power=2
+        ),
         Peer("fastkmeanspp", "fastkmeanspp", partial(_fastkmeanspp_seed, trials=1)),
-        Peer(
-            "qkmeans",
-            "qkmeans",
-            _qkmeans_seed,
-            "approximate: hashed nearest centers, and a uniform draw after too many rejections",
-        ),
-        Peer(
-            "qkmeans (brute force)",
-            "qkmeans",
-            partial(_qkmeans_seed, search="brute_force"),
-            "approximate: a uniform draw after too many rejections",
-        ),
-        Peer("NumPy loop", "numpy", numpy_kmeanspp),
-    ),
-    "greedy": (
-        Peer("scikit-learn", "sklearn", _sklearn_seed),
+        _SKLEARN,
+        _LOOP,
+        *_by_name(_AFKMC2, Peer("BLAS, k²·d", "numpy", _blas)),
+    ],
+    "greedy": [
         Peer("oneDAL", "onedal", _onedal_seed),
         Peer("fastkmeanspp", "fastkmeanspp", _fastkmeanspp_seed),
-        Peer("NumPy loop", "numpy", partial(numpy_kmeanspp, trials=None)),
-    ),
-    "assign": (Peer("faiss", "faiss", _faiss_assign), *_estimators(_estimator_assign)),
-    "lloyd": (Peer("faiss", "faiss", _faiss_lloyd), *_estimators(_estimator_lloyd)),
-    "fit": _estimators(_estimator_fit),
-    "codebook": (
-        Peer("faiss", "faiss", _faiss_codebook, "it trains on 256 rows a center, and labels all"),
-        Peer("SuperKMeans", "superkmeans", _superkmeans, "it returns no labels"),
-    ),
-    "distances": (
+        _LOOP._replace(run=partial(numpy_kmeanspp, trials=None)),
+        _SKLEARN._replace(run=_sklearn_seed),
+        _DASK_ML,
+    ],
+    "assign": [Peer("faiss", "faiss", _faiss_search), *_estimators(_estimator_assign)],
+    "top": [Peer("faiss", "faiss", partial(_faiss_search, top=TOP))],
+    "distances": [
         Peer("faiss", "faiss", _faiss_distances),
         Peer("scikit-learn", "sklearn", _sklearn_distances),
-    ),
-    "dask": (
-        Peer(
-            "dask-ml",
-            "dask_ml",
-            _dask_ml_seed,
-            "its defaults find about 50 centers by k-means||, and the rest are random rows",
+    ],
+    "lloyd": [Peer("faiss", "faiss", _faiss_lloyd), *_estimators(_estimator_lloyd)],
+    "fit": [
+        Peer("faiss", "faiss", _faiss_fit),
+        *_estimators(_estimator_fit),
+        *_estimators(_estimator_fit, ", random rows", init="random"),
+        *_by_name(
+            Peer("SuperKMeans", "superkmeans", _superkmeans),
+            Peer("SuperKMeans, flat", "superkmeans", _superkmeans),
+            Peer("faiss ProductQuantizer", "faiss", _faiss_quantizer, takes_ours=True),
         ),
-        Peer(
-            "dask-ml (5 rounds of 2k)",
-            "dask_ml",
-            partial(_dask_ml_seed, as_published=True),
-            "its centers are means of the candidates, not rows, which lowers their cost",
-        ),
-    ),
+    ],
+    "partial_fit": [Peer("MiniBatchKMeans", "sklearn", _sklearn_stream)],
 }

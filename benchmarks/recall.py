@@ -43,7 +43,8 @@ def main() -> None:
     options = parser.parse_args()
     queries, X = np.split(np.asarray(datasets.load(options.data), np.float32), [QUERIES])
     truth = peers.import_faiss().knn(queries, X, NEIGHBOURS)[1]
-    libraries = {"gpuseed": OURS["fit"]} | {p.name: p.run for p in peers.installed("codebook")}
+    libraries = {"gpuseed": OURS["fit"]}
+    libraries |= {name: peers.named("fit", name).run for name in ("faiss", "SuperKMeans")}
     table("IVF recall by rows scanned", "Centers", *(f"{share:.1%}" for share in SCANNED_SHARES))
     for name, run in libraries.items():
         row(name, *recalls(X, queries, truth, run(X, options.k).centers))

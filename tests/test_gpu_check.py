@@ -17,7 +17,7 @@ from benchmarks import gpu_check
 )
 def test_a_step_that_is_not_ok_says_why(script, verdict, status, tmp_path, monkeypatch, capsys):
     steps = [gpu_check.Step("Step", 60, [sys.executable, "-c", code]) for code in ("", script)]
-    monkeypatch.setattr(gpu_check, "steps", lambda: steps)
+    monkeypatch.setattr(gpu_check, "steps", lambda _: steps)
     monkeypatch.setattr(sys, "argv", ["gpu_check.py", "-o", str(tmp_path / "report.md")])
     assert gpu_check.main() == status
     printed = capsys.readouterr().out
