@@ -108,7 +108,9 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", required=True, metavar="PATH", help="where the centers go: .npy or .fvecs"
     )
     add("--labels", metavar="PATH", help="where each row's nearest center goes: .npy or .ivecs")
-    add("--force", action="store_true", help="replace outputs that are not earlier results too")
+    add(
+        "--force", action="store_true", help="replace an output even if it is not an earlier result"
+    )
     add(
         "--method",
         choices=METHODS,

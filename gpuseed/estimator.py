@@ -45,28 +45,46 @@ AUTO_RANDOM_RUNS = 10
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
-    """K-means with scikit-learn's interface, for every kind of X that `gpuseed.kmeans` takes.
+    """K-means with the interface of `sklearn.cluster.KMeans`.
 
-    X is neither copied nor converted, and arrays come back in its kind, on its device. A model
-    fitted on one kind predicts on any other.
+    X can be any 2-D input of `gpuseed.kmeans`. Results are arrays of the same kind as X, on its
+    device. A model fitted on one kind predicts on any other. Parameters are checked by `fit`, which
+    raises the errors of `gpuseed.kmeans`.
 
     Args:
         n_clusters: The number of centers.
-        n_init: As in scikit-learn, "auto" is 10 runs for "random" or a callable, and else 1.
-        random_state: As in scikit-learn, None draws from NumPy's global generator.
+        init: "auto", "k-means++", "exact", "afkmc2", "random", an (n_clusters, d) array, or a
+            callable. See `gpuseed.kmeans`.
+        algorithm: "local" for local search, or "lloyd" or "elkan" for Lloyd's algorithm. "auto" is
+            "lloyd" if `init` is an array or a callable, and else "local".
+        n_init: The number of runs, of which the lowest inertia wins. "auto" is 10 for "random" or
+            a callable, and else 1.
+        max_iter: The maximum number of iterations in a run.
+        tol: When a run stops. See `gpuseed.kmeans`.
         verbose: If not 0, prints the inertia after each iteration or batch.
         copy_x: Has no effect, since X is never changed.
-
-    The other arguments are those of `gpuseed.kmeans`.
+        metric: "euclidean", or "cosine" for spherical k-means.
+        random_state: An integer or a generator. None draws from NumPy's global generator.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. None computes where X
+            is.
+        progress: Whether to show a bar. None shows one on a terminal after two seconds.
 
     Attributes:
         cluster_centers_: The (n_clusters, d) centers.
         labels_: Each row's nearest center, as int64.
         inertia_: The weighted sum of squared distances to those.
-        n_iter_: The iterations of the best run.
-        n_steps_: The batches that `partial_fit` has taken since the last `fit`.
+        n_iter_: The number of iterations of the best run.
+        n_steps_: The number of `partial_fit` calls since the last `fit`.
         n_features_in_: d.
         feature_names_in_: The column names, if X had them.
+
+    Example:
+        >>> import gpuseed
+        >>> model = gpuseed.KMeans(2, init=[[1.0], [9.0]]).fit([[0.0], [2.0], [10.0], [12.0]])
+        >>> model.cluster_centers_.tolist(), model.inertia_
+        ([[1.0], [11.0]], 4.0)
+        >>> model.predict([[3.0], [8.0]]).tolist()
+        [0, 1]
     """
 
     def __init__(
@@ -111,7 +129,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> KMeans:
         """Clusters the rows of X. A fit that fails leaves the model as it was.
 
-        `y` is ignored, here and in the other methods.
+        Args:
+            X: The (n, d) rows.
+            y: Ignored, here and in the other methods.
+            sample_weight: n weights, none negative.
+
+        Returns:
+            The model.
+
+        Raises:
+            ValueError: X has NaN or infinity, or fewer than `n_clusters` rows, or a parameter has a
+                wrong value.
+            TypeError: X does not hold real numbers, or a parameter has a wrong type.
         """
         return self._all_or_nothing(KMeans._fit, X, sample_weight)
 
@@ -122,6 +151,25 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         `n_clusters`. `labels_` and `inertia_` are then those of this batch. Under local search,
         swaps move centers to where new rows arrive; with `algorithm="lloyd"`, each center stays
         with its cluster. A call that fails leaves the model as it was.
+
+        Args:
+            X: The (n, d) rows of this batch. The caller may overwrite them afterwards.
+            y: Ignored.
+            sample_weight: n weights, none negative.
+
+        Returns:
+            The model.
+
+        Raises:
+            ValueError: As in `fit`, or the number of columns or `n_clusters` has changed.
+
+        Example:
+            >>> import gpuseed
+            >>> model = gpuseed.KMeans(2, random_state=0)
+            >>> for batch in [[0.0], [2.0]], [[10.0], [12.0]]:
+            ...     model = model.partial_fit(batch)
+            >>> sorted(model.cluster_centers_.ravel().tolist())
+            [1.0, 11.0]
         """
         return self._all_or_nothing(KMeans._partial_fit, X, sample_weight)
 
@@ -182,27 +230,38 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             print(f"Batch {self.n_steps_}, inertia {self.inertia_}.")
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fits, and returns `labels_`."""
+        """Calls `fit` with these arguments, and returns `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fits, and returns `transform(X)`."""
+        """Calls `fit` with these arguments, and returns `transform(X)`."""
         X = X.persist() if is_dask(X) else X  # Or each of the two would compute it.
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def predict(self, X: Any) -> Any:
-        """Each row's nearest center."""
+        """Returns the (n,) int64 number of the nearest center to each of the (n, d) rows X.
+
+        Raises:
+            NotFittedError: There are no centers yet.
+            ValueError: X has NaN or infinity, or other columns than in `fit`.
+        """
         return self._assign(X)[0]
 
     def transform(self, X: Any) -> Any:
-        """The (n, n_clusters) Euclidean distances, not squared; under cosine, of unit rows."""
+        """Returns the (n, n_clusters) Euclidean distances from the rows X to the centers.
+
+        They are not squared. Under cosine they are √(2 − 2·cos). It raises what `predict` raises.
+        """
         distances = squared_distances(self._checked(X), self.cluster_centers_, **self._options())
         if is_dask(distances):
             return distances.map_blocks(_root, in_place=False, meta=distances._meta)
         return _root(distances, in_place=True)  # This matrix may take most of the memory.
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the weighted sum of squared distances to the nearest centers."""
+        """Returns minus the inertia of the rows X with these weights, so higher is better.
+
+        It raises what `predict` raises.
+        """
         return -_sum_over_rows(_weighted_sum, self._assign(X)[1], sample_weight, X)
 
     def _assign(self, X: Any) -> tuple[Any, Any]:

@@ -94,10 +94,10 @@ class CentroidIndex:
         return self._vectors[n0 : None if ni == -1 else n0 + ni].copy()
 
     def search(self, x: Any, k: int) -> tuple[HostArray, HostArray]:
-        """The (n, k) float32 scores and int64 numbers of each row's best centroids, best first.
+        """The (n, k) float32 scores and int64 labels of each row's best centroids, best first.
 
         Scores are squared distances, or with `spherical` inner products. Places beyond `ntotal`
-        hold the number −1.
+        hold the label −1.
         """
         x, k = _rows(x, self.d, "x"), arguments.whole_number("k", k, arguments.MAX_CENTERS)
         limits, top = np.finfo(np.float32), min(k, self.ntotal)
@@ -117,8 +117,10 @@ class CentroidIndex:
 class Kmeans:
     """K-means with the interface of `faiss.Kmeans`.
 
+    Its methods take NumPy arrays, CuPy arrays and torch tensors, and return NumPy arrays.
+
     Args:
-        d: The width of the rows.
+        d: The number of columns.
         k: The number of centroids.
         gpu: True uses a GPU if there is one.
         **options: The fields of `ClusteringParameters`, which stay in `cp`.
@@ -135,9 +137,13 @@ class Kmeans:
         ValueError: For a value of an option that gpuseed cannot honour.
 
     Example:
-        >>> model = Kmeans(1, 2, min_points_per_centroid=1)
+        >>> import gpuseed.faiss as faiss
+        >>> model = faiss.Kmeans(1, 2, min_points_per_centroid=1)
         >>> float(model.train([[0], [2], [10], [12]]))
         4.0
+        >>> distances, labels = model.index.search([[4]], 2)
+        >>> distances.tolist()
+        [[9.0, 49.0]]
     """
 
     def __init__(self, d: int, k: int, *, gpu: bool | int = False, **options: Any) -> None:
@@ -168,11 +174,19 @@ class Kmeans:
         return "auto" if self.gpu else "cpu"
 
     def train(self, x: Any, weights: Any = None, init_centroids: Any = None) -> float:
-        """Clusters the (n, d) rows of `x`, and returns the last of `obj`.
+        """Clusters the rows of `x`, or a sample of `max_points_per_centroid` rows per centroid.
 
-        As in faiss, it trains on at most `max_points_per_centroid` random rows a centroid, and
-        `obj` does not count the `weights`. With `init_centroids`, which may be fewer than k, the
-        iterations are Lloyd's.
+        Args:
+            x: The (n, d) rows.
+            weights: n weights, none negative. As in faiss, `obj` does not count them.
+            init_centroids: Up to k initial centroids. With these, it runs Lloyd's algorithm in
+                place of local search.
+
+        Returns:
+            The last value of `obj`.
+
+        Raises:
+            ValueError: An array has a wrong shape, or `x` has NaN, infinity or fewer than k rows.
         """
         cp = self.cp
         cp.check()
@@ -191,7 +205,11 @@ class Kmeans:
         return self.obj[-1] if stats else 0.0
 
     def assign(self, x: Any) -> tuple[HostArray, HostArray]:
-        """Each row's score, as in `index.search`, and its best centroid. Both are (n,)."""
+        """Returns the (n,) scores and labels of the rows `x`, as `index.search(x, 1)` finds them.
+
+        Raises:
+            ValueError: There are no centroids yet, or `x` has a wrong shape, NaN or infinity.
+        """
         if self.centroids is None:
             raise ValueError("There are no centroids yet: call train first")
         self.index.reset()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .backends.records import HostArray
-from .data.matrices import Matrix, ShapeAndType, plain
+from .data.matrices import Matrix, ShapeAndType, check_rows_shape, plain
 
 # Each record is a little-endian int32 width, then that many elements.
 VECS_ELEMENTS = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
@@ -88,8 +88,7 @@ def check_has_content(path: str) -> None:
 def check_rows(shape: tuple[int, ...], dtype: np.dtype[Any], subject: str = "it") -> None:
     if dtype.kind not in "biuf":
         raise ValueError(f"{subject} must hold real numbers, not {dtype}")
-    if len(shape) != 2 or not shape[1]:
-        raise ValueError(f"{subject} must have the shape (rows, columns), not {shape}")
+    check_rows_shape(shape, subject)
 
 
 def map_rows(path: str) -> HostArray:

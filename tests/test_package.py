@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import gpuseed
+
 ROOT = Path(__file__).parents[1]
 PROGRAM = """
 import numpy as np, gpuseed
@@ -24,7 +26,7 @@ def test_wheel_built_from_the_sdist_runs_elsewhere(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build"))
     subprocess.run([sys.executable, "-m", "build", "-o", tmp_path, source], check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(next(tmp_path.glob(f"gpuseed-{gpuseed.__version__}-*.whl"))) as wheel:
         shipped = {name for name in wheel.namelist() if ".dist-info/" not in name}
         wheel.extractall(site)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import reprlib
-import sys
 from collections.abc import Sequence
 from typing import Any
 
+from .lists import loaded_class
 from .matrices import is_a
 
 Names = list[Any]
@@ -23,8 +23,8 @@ def _may_hold_names(value: Any) -> bool:
     """Whether this is a list with frames or series in it. Quick for a long list of arrays."""
     if not isinstance(value, list | tuple):
         return False
-    kinds = [getattr(sys.modules.get(library), "DataFrame", ()) for library in FRAME_LIBRARIES]
-    kinds.append(getattr(sys.modules.get("pandas"), "Series", ()))
+    kinds = [loaded_class(library, "DataFrame") for library in FRAME_LIBRARIES]
+    kinds.append(loaded_class("pandas", "Series"))
     return any(issubclass(kind, tuple(kinds)) for kind in set(map(type, value)))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 
-def _type(module: str, name: str) -> Any:
+def loaded_class(module: str, name: str) -> Any:
     """The class, or no classes if the caller has not imported its library."""
     return getattr(sys.modules.get(module), name, ())
 
@@ -17,8 +17,8 @@ def _type(module: str, name: str) -> Any:
 def is_one_kind(arrays: Sequence[Any]) -> bool:
     """Whether `combine` can take them: NumPy's, torch's or CuPy's, of one dtype, on one device."""
     kind, *others = set(map(type, arrays))
-    is_tensor = issubclass(kind, _type("torch", "Tensor"))
-    if others or not (is_tensor or kind in (np.ndarray, _type("cupy", "ndarray"))):
+    is_tensor = issubclass(kind, loaded_class("torch", "Tensor"))
+    if others or not (is_tensor or kind in (np.ndarray, loaded_class("cupy", "ndarray"))):
         return False
     dtype, device = arrays[0].dtype, arrays[0].device
     return all(array.dtype == dtype and array.device == device for array in arrays)
@@ -29,7 +29,7 @@ def combine(function: str, arrays: Sequence[Any]) -> Any:
     first = arrays[0]
     if isinstance(first, np.ndarray):
         return getattr(np, function)(arrays)
-    if isinstance(first, _type("cupy", "ndarray")):
+    if isinstance(first, loaded_class("cupy", "ndarray")):
         with first.device:
             return getattr(sys.modules["cupy"], function)(arrays)
     torch, out = sys.modules["torch"], None
@@ -51,7 +51,7 @@ def prepare_list(items: Sequence[Any], name: str) -> Any:
     kinds = set(map(type, items))
 
     def holds(module: str, class_name: str) -> bool:
-        return any(issubclass(kind, _type(module, class_name)) for kind in kinds)
+        return any(issubclass(kind, loaded_class(module, class_name)) for kind in kinds)
 
     if holds("numpy.ma", "MaskedArray"):
         for item in items:
@@ -64,12 +64,12 @@ def prepare_list(items: Sequence[Any], name: str) -> Any:
 
 
 def refuse_masked(value: Any, name: str) -> None:
-    if isinstance(value, _type("numpy.ma", "MaskedArray")) and value.mask.any():
+    if isinstance(value, loaded_class("numpy.ma", "MaskedArray")) and value.mask.any():
         raise ValueError(f"{name} has masked values: fill them or drop their rows")
 
 
 def _on_host(item: Any) -> Any:
-    if isinstance(item, _type("torch", "Tensor")):
+    if isinstance(item, loaded_class("torch", "Tensor")):
         bfloat16 = item.dtype == sys.modules["torch"].bfloat16
         return (item.cpu().float() if bfloat16 else item.cpu()).numpy(force=True)
-    return item.get() if isinstance(item, _type("cupy", "ndarray")) else item
+    return item.get() if isinstance(item, loaded_class("cupy", "ndarray")) else item

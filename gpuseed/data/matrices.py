@@ -11,14 +11,14 @@ from ..backends import open_backend
 from ..backends.cuda.devices import cupy, find_context
 from ..backends.records import Array, DeviceContext, HostArray, StridedView
 from ..backends.threads import no_fork
-from .lists import prepare_list, refuse_masked
+from .lists import loaded_class, prepare_list, refuse_masked
 
 _DLPACK_CUDA = (2, 13)  # Device and managed memory.
 
 
 def is_a(value: Any, module: str, name: str) -> bool:
     """isinstance, without importing a library that the caller has not."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+    return isinstance(value, loaded_class(module, name))
 
 
 def element_of(dtype: Any, name: str) -> str:

@@ -12,8 +12,8 @@ from ..records import DeviceContext
 # CuPy may take the handle 0 for the per-thread default stream, which torch refuses.
 _LEGACY_DEFAULT_STREAM = 1
 _INSTALL = (
-    "Install gpuseed with the extra for your driver, `pip install '.[cuda12]'` or "
-    "`pip install '.[cuda13]'` in its checkout, or pass device='cpu'."
+    "Run `pip install 'cupy-cuda13x[ctk]'`, or `pip install 'cupy-cuda12x[ctk]'` if nvidia-smi "
+    "shows CUDA 12. Or pass device='cpu'."
 )
 
 
