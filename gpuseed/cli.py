@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from . import arguments, formats, outputs
+from . import __version__, arguments, formats, outputs
 from .backends.records import HostArray
 from .clustering import assign, kmeans
 from .data.batches import as_shards
@@ -143,6 +143,7 @@ def _parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help="show a bar (default: on a terminal, after two seconds)",
     )
+    add("--version", action="version", version=f"gpuseed {__version__}")
     return parser
 
 

@@ -42,6 +42,12 @@ def run(capsys):
     return run
 
 
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["--version"])
+    assert capsys.readouterr().out == f"gpuseed {gpuseed.__version__}\n"
+
+
 def contents():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
