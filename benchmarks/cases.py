@@ -127,13 +127,13 @@ def interfaces() -> Iterator[Case]:
     tasks["KMeans"] = "assign", "distances", "lloyd", "fit"
     tasks["faiss.Kmeans"] = "assign", "top", "lloyd", "fit"
     tasks["command line"] = *SEEDERS, "kmc2", "fit"
-    replaced = {"faiss.Kmeans": ("faiss",)}
+    scripts = {"kmeanspp": ("faiss",), "greedy": ("oneDAL", NUMPY), "fit": ("faiss",)}
+    rivals = {(task, "command line"): names for task, names in scripts.items()}
+    rivals |= {(task, "faiss.Kmeans"): ("faiss",) for task in TASKS}
+    rivals["fit", "KMeans"] = "oneDAL", SKLEARN
     for shape in ("sift", 2000, 16), ("patches-192", 50_000, 100):
         for task, kind in ((task, kind) for task in TASKS for kind in tasks if task in tasks[kind]):
-            rivals = (
-                ("oneDAL", SKLEARN) if (task, kind) == ("fit", "KMeans") else replaced.get(kind)
-            )
-            yield Case("interfaces", task, *shape, kind, peers=rivals, turns=2)
+            yield Case("interfaces", task, *shape, kind, peers=rivals.get((task, kind)), turns=2)
 
 
 def inputs() -> Iterator[Case]:

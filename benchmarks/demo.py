@@ -8,7 +8,7 @@ import gpuseed
 from benchmarks import datasets, peers
 from benchmarks.interfaces import to_numpy
 from benchmarks.ours import OURS
-from benchmarks.timing import Result, best_of, duration
+from benchmarks.timing import WATCHED_GPUS, Result, best_of, duration
 
 ROWS, K = 200_000, 1024
 
@@ -24,6 +24,7 @@ def main() -> None:
         import cupy
 
         X = cupy.asarray(host)
+        WATCHED_GPUS.append(X.device)
         print(f"Running on {cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}.")
 
     def show(name: str, result: Result) -> None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchmarks import datasets
 from benchmarks.peers import LLOYD_ITERATIONS, TOP, Peer, greedy_trials
-from benchmarks.timing import Result, timed, timed_only
+from benchmarks.timing import WATCHED_GPUS, Result, timed, timed_only
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,9 +28,10 @@ _BLOCK_ELEMENTS = 1 << 28
 
 def load(name: str, n: int, dtype: str) -> Tensor:
     """A data set on the GPU. A large one is noisy copies of a part, made there to save time."""
+    import cupy
     import torch
 
-    import_module("cupy")  # From now on the clock waits for the device.
+    WATCHED_GPUS[:] = [cupy.cuda.Device()]
     real = min(n, MAX_HOST_VALUES // datasets.load(name, 1).shape[1])
     part = torch.as_tensor(datasets.load(name, real), device=DEVICE).float()
     X = part.new_empty((n, part.shape[1]), dtype=getattr(torch, dtype))

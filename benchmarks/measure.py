@@ -111,16 +111,16 @@ def measure(case: Case) -> dict[str, Timing]:
         results: dict[str, list[Result]] = {name: [] for name in runs}
         for run in runs.values() if case.interface != "first process" else ():
             run(0)  # Compiles.
-        rivals, fastest = _installed_peers(case), inf
+        rivals, firsts, fastest = _installed_peers(case), {}, inf
         for peer in rivals:
-            runs[peer.name] = partial(work.peer, peer, case.k)
             # A peer that is far behind the best so far need not finish, unless it is asked for.
-            far_behind = inf if case.peers else 1.5 * fastest + 0.02
-            first = _first_result(work, peer, far_behind)
-            fastest = min(fastest, first.seconds)
-            wait = _first_runs.get(work.key(peer, case.k), [inf])[0]
-            is_settled = first.seconds > far_behind or wait > TURN_SECONDS
-            results[peer.name] = [first] if is_settled else []
+            firsts[peer] = _first_result(work, peer, inf if case.peers else 1.5 * fastest + 0.02)
+            fastest = min(fastest, firsts[peer].seconds)
+        for peer, first in firsts.items():
+            runs[peer.name] = partial(work.peer, peer, case.k)
+            is_close = case.peers or first.seconds < 1.2 * fastest + 0.003
+            is_quick = _first_runs.get(work.key(peer, case.k), [inf])[0] < TURN_SECONDS
+            results[peer.name] = [] if is_close and is_quick else [first]
         waited = {name: inf if done else 0.0 for name, done in results.items()}
         for seed in range(case.turns):
             for name in [name for name in runs if waited[name] < TURN_SECONDS]:
@@ -171,5 +171,5 @@ def _summary(work: Workload, results: list[Result], with_inertia: bool) -> Timin
 @functools.cache
 def _start_up(module: str) -> float:
     """What a script that uses a peer spends before its first call."""
-    code = f"import {module}.cluster" if module.startswith("sklearn") else f"import {module}"
+    code = f"import {module}.cluster" if module == "onedal" else f"import {module}"
     return min(timed_only(interfaces.python, "-c", code).seconds for _ in range(2))

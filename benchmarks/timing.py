@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import re
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 BURST_SECONDS = 0.05
+WATCHED_GPUS: list[Any] = []  # CuPy devices that the clock waits for.
 
 
 class Result(NamedTuple):
@@ -20,9 +20,8 @@ class Result(NamedTuple):
 
 
 def now() -> float:
-    """The time once the GPU is idle, in a process that uses one."""
-    if cupy := sys.modules.get("cupy"):
-        cupy.cuda.Device().synchronize()
+    for device in WATCHED_GPUS:
+        device.synchronize()
     return time.perf_counter()
 
 
