@@ -68,7 +68,7 @@ def headline() -> Iterator[Case]:
     yield sift.beside({"faiss": 20}, max_excess=-0.2)
     yield sift.beside({"SuperKMeans": 1.5}, ours={"max_iter": 4, **NO_LABELS}, max_excess=0)
     yield sift.beside({AFKMC2: 35}, task="afkmc2")
-    yield sift.beside({AFKMC2: 50}, "oneDAL", "qkmeans", task="kmeanspp", budget=12)
+    yield sift.beside({AFKMC2: 50}, "oneDAL", task="kmeanspp", budget=12)
     yield sift.beside({"oneDAL": 100}, SKLEARN, task="greedy", budget=12)
 
 

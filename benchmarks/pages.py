@@ -15,7 +15,6 @@ from benchmarks.timing import duration, figure, table_line
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md"
 BLOCK = re.compile(r"(<!-- generated: (\S+) -->).*?(<!-- end -->)", re.DOTALL)
-MAX_LISTED = 10
 TITLES = {
     "afkmc2": "`afkmc2`",
     "kmeanspp": "Exact `kmeanspp`",
@@ -92,7 +91,7 @@ def listing(rows: Rows, with_shape: bool = True) -> str:
                 "Call": call(case),
                 "Input": shape(case) if with_shape else "",
                 "Time": record.ours,
-                "Fastest peer": peer or "",
+                "Peer": peer or "",
                 "Its time": record.timings[peer] if peer else "",
                 "Speed (inertia)": speed(case, record, TITLES),
                 "Memory": memory,
@@ -112,23 +111,17 @@ def _input_label(case: Case) -> str:
 
 
 def peer_is_faster(rows: Rows) -> str:
-    """The worst case of each function, then the others, by the time that is lost."""
     compared = [(c, r) for c, r in rows if r.fastest and not r.fastest.startswith("BLAS")]
-    lost = [(r.ours.seconds - r.timings[r.fastest].seconds, c, r) for c, r in compared]
-    lost = sorted((each for each in lost if each[0] > 0.001), key=lambda each: -each[0])
-    text = (
-        f"A peer is faster by more than 1 ms in {len(lost)} of the {len(compared)} cases measured."
-    )
-    if not lost:
-        return text
-    worst: dict[tuple[str, str], Any] = {}
+    gaps = [(r.ours.seconds - r.timings[r.fastest].seconds, c, r) for c, r in compared]
+    lost = sorted((each for each in gaps if each[0] > 0.001), key=lambda each: -each[0])
+    text = f"A peer is over 1 ms faster in {len(lost)} of the {len(compared)} cases measured."
+    worst: dict[str, tuple[str, ...]] = {}
     for gap, case, record in lost:
-        kind = case.interface if case.interface in ("command line", "Dask") else case.task
-        worst.setdefault(
-            (kind, case.device), (call(case), shape(case), record.fastest, duration(gap))
-        )
-    table = _table(["Call", "Input", "Peer", "Faster by"], list(worst.values())[:MAX_LISTED])
-    return f"{text} These are the largest gaps, one of each kind.\n\n{table}"
+        apart = case.interface in ("command line", "Dask", "sparse")
+        line = call(case), shape(case), record.fastest, duration(gap)
+        worst.setdefault(case.interface if apart else case.task, line)
+    table = _table(["Call", "Input", "Peer", "Faster by"], worst.values())
+    return f"{text} These are the largest gaps, one of each kind.\n\n{table}" if lost else text
 
 
 def machines(rows: Rows) -> str:

@@ -16,6 +16,7 @@ def record(ours, **others):
 @pytest.mark.parametrize("page", pages.PAGES, ids=lambda page: page.name)
 def test_the_docs_match_the_results(page):
     text = page.read_text("utf-8")
+    assert pages.BLOCK.search(text)
     assert pages.rewritten(text, results.load()) == text, "run python -m benchmarks --report"
 
 
