@@ -6,15 +6,20 @@ Real CuPy and the real kernels run, and a GPU would get the same calls, so this 
 fails if a budget is missed, or if an exact seeder or `assign` disagrees with the CPU. `assign`
 reads float16 rows. "local" is a whole fit with max_iter=20: its pairs are those of the whole call,
 and its other counts are the mean of all but the first iteration. Large k takes many minutes.
+
+"filter" counts the pairs that the tensor tile leaves to be measured in an exact `assign`. It uses
+2,048 rows, and other rows as centers, which crowd together more than seeds or means do.
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -22,7 +27,10 @@ import gpuseed
 from benchmarks import datasets
 from benchmarks.ours import SEEDERS
 from benchmarks.timing import row, table
+from gpuseed.backends.cuda import memory
 from gpuseed.backends.cuda.batches import CudaBatches
+from gpuseed.backends.cuda.devices import Hardware
+from gpuseed.tuning import tuned
 from tests import emulator
 
 H100 = {"multiprocessors": 132, "checks": False, "order": "forward"}
@@ -63,6 +71,26 @@ CASES = [
 ]
 
 
+class FilterCase(NamedTuple):
+    data: str
+    dtype: str
+    k: int
+    max_distances: int | None = None  # For each row, in the compute dtype.
+    max_percent_redone: float | None = None
+
+
+FILTER_ROWS = 2_048
+FILTER_CASES = [
+    FilterCase("sift", "float64", 1_024, max_distances=3),
+    FilterCase("sift", "float64", 16_384, max_distances=3),
+    FilterCase("dinov2", "float32", 4_096),
+    FilterCase("gaussian-768", "float32", 4_096, max_percent_redone=0.1),
+    FilterCase("patches-768", "float32", 1_024, max_percent_redone=0.1),
+    FilterCase("patches-768", "float32", 4_096, max_percent_redone=0.1),
+    FilterCase("patches-768", "float32", 16_384, max_percent_redone=0.1),
+]
+
+
 def counted(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Counts, Any]:
     """What reached the driver during the call, and the call's value."""
     counters = emulator.counters
@@ -75,14 +103,13 @@ def counted(function: Callable[..., Any], *arguments: Any, **options: Any) -> tu
 
 @contextmanager
 def counting_pairs() -> Iterator[Any]:
-    """A number on the device, to which both tiles add their pairs of a row and a center."""
+    """On the device, the pairs of a row and a center: in each tile, and in refine.cu."""
     import cupy
 
-    pairs = CudaBatches.direct_pair_count = CudaBatches.tensor_pair_count = cupy.zeros(1, "uint64")
-    try:
+    pairs, names = cupy.zeros(3, "uint64"), ("direct", "tensor", "refined")
+    counts = {f"{name}_pair_count": pairs[i : i + 1] for i, name in enumerate(names)}
+    with mock.patch.multiple(CudaBatches, **counts):
         yield pairs
-    finally:
-        CudaBatches.direct_pair_count = CudaBatches.tensor_pair_count = None
 
 
 def per_local_iteration(X: Any, k: int, max_iter: int = 20, **options: Any) -> Counts:
@@ -127,41 +154,77 @@ def measure(task: str, k: int, X: Any, host: np.ndarray) -> tuple[Counts, bool |
     return counts, np.array_equal(indices.get(), SEEDERS[task](host, k, **options)[1])
 
 
-def beside(count: float, goal: int | None) -> str:
+def beside(count: float, goal: float | None) -> str:
     shown = f"{count:,.{2 if count < 100 else 0}f}".removesuffix(".00")
     if goal is None:
         return shown
     return f"{shown} (target {goal:,}{'' if count <= goal else MISSED})"
 
 
+def count_filter(ks: list[int] | None) -> Iterator[list[str]]:
+    import cupy
+
+    columns = "Distances a row", "Pairs redone by the direct tile, %"
+    table("What the tensor tile leaves", "Data", "k", *columns)
+    for data, dtype, k, max_distances, max_percent in FILTER_CASES:
+        if k not in (ks or [k]):
+            continue
+        X = cupy.asarray(datasets.load(data, FILTER_ROWS + k).astype(dtype))
+        # So small a GPU shares these rows out as a real one does millions.
+        with (
+            counting_pairs() as pairs,
+            tuned(min_filter_work=0),
+            mock.patch.object(memory, "hardware", lambda device: Hardware(90, 1)),
+        ):
+            gpuseed.assign(X[k:], X[:k])
+        direct, tensor, refined = pairs.get().tolist()
+        yield [
+            *(f"{data}, {dtype}", f"{k:,}"),
+            beside((direct + refined) / FILTER_ROWS, max_distances),
+            beside(100 * direct / tensor, max_percent),
+        ]
+
+
+def count_calls(n: int, only: str | None, ks: list[int] | None) -> Iterator[list[str]]:
+    import cupy
+
+    host = datasets.sift(n)
+    columns = "Host waits", "Launches", "Bytes to the host", "Pairs / n·k", "Memory"
+    table(f"{n:,} SIFT rows", "Task", "k", *columns, "As on the CPU")
+    X = cupy.asarray(host)
+    for task, k, *goals, max_pairs in CASES:
+        if only not in (None, task) or k not in (ks or [k]):
+            continue
+        with counting_pairs() as pairs:
+            counts, is_same = measure(task, k, X, host)
+        share = int(pairs.get()[:2].sum()) / (n * k)
+        yield [
+            *(f"{task}, an iteration" if task in ("lloyd", "local") else task, f"{k:,}"),
+            *map(beside, counts, goals),
+            "" if task == "lloyd" else beside(share, max_pairs),
+            f"{counts.peak_bytes / 1e6:,.0f} MB",
+            {None: "", True: "yes", False: f"no{MISSED}"}[is_same],
+        ]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("-n", type=int, default=1_000_000)
-    parser.add_argument("--task", choices=sorted({case.task for case in CASES}))
+    tables = {"filter": count_filter}
+    parser.add_argument("--task", choices=sorted({case.task for case in CASES} | set(tables)))
     parser.add_argument("-k", type=int, nargs="+", choices=sorted({case.k for case in CASES}))
     options = parser.parse_args()
     emulator.install()
     import cupy
 
     cupy.cuda.set_allocator(None)  # The driver would count what a pool holds idle.
-    host, failed = datasets.sift(options.n), False
-    columns = "Host waits", "Launches", "Bytes to the host", "Pairs / n·k", "Memory"
-    table(f"{options.n:,} SIFT rows", "Task", "k", *columns, "As on the CPU")
+    chosen = [count(options.k) for task, count in tables.items() if options.task in (None, task)]
+    if options.task not in tables:
+        chosen.insert(0, count_calls(options.n, options.task, options.k))
+    failed = False
     with emulator.settings.override(**H100):
-        X = cupy.asarray(host)
-        for task, k, *goals, max_pairs in CASES:
-            if options.task not in (None, task) or k not in (options.k or [k]):
-                continue
-            with counting_pairs() as pairs:
-                counts, is_same = measure(task, k, X, host)
-            share = int(pairs.get()[0]) / (options.n * k)
-            cells = [
-                *map(beside, counts, goals),
-                "" if task == "lloyd" else beside(share, max_pairs),
-                f"{counts.peak_bytes / 1e6:,.0f} MB",
-                {None: "", True: "yes", False: f"no{MISSED}"}[is_same],
-            ]
-            row(f"{task}, an iteration" if task in ("lloyd", "local") else task, f"{k:,}", *cells)
+        for cells in itertools.chain(*chosen):
+            row(*cells)
             failed |= any(MISSED in cell for cell in cells)
     return int(failed)
 

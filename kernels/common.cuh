@@ -50,10 +50,10 @@ __device__ inline T group_max(T value, int lanes = WARP) {
 }
 
 template <class T>
-__device__ inline T inclusive_scan(T value) {
-    for (int offset = 1; offset < WARP; offset *= 2) {
+__device__ inline T inclusive_scan(T value, int lanes = WARP) {
+    for (int offset = 1; offset < lanes; offset *= 2) {
         T below = __shfl_up_sync(ALL_LANES, value, offset);
-        if (lane_number() >= offset) value += below;
+        if (lane_number() % lanes >= offset) value += below;
     }
     return value;
 }

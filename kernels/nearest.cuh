@@ -4,6 +4,8 @@
 #define RESULT_PARAMETERS \
     int count, real zero_row_distance, const real* start, real* distances, int* labels
 #define RESULTS Results{count, zero_row_distance, start, distances, labels}
+#define SHORTLIST_PARAMETERS int exact, u64* shortlists, int width
+#define SHORTLISTS Shortlists{reinterpret_cast<Candidate*>(shortlists), width, size}
 
 // The N lowest finite values so far, lowest first. A tie goes to the lower place.
 template <class T, int N>
@@ -62,11 +64,23 @@ struct Results {
     }
 };
 
-// Where a block leaves what it found for a row, when a later kernel finishes that row. The tensor
-// tile does so for every position, and the direct tile only if there are few row tiles.
-__device__ inline i64 tensor_slot(const Share& share, int split, int line, int size) {
-    return i64(split) * size + share.position + line;
-}
+// Where the direct tile leaves a row's nearest, if blocks split the centers.
 __device__ inline i64 direct_slot(const Share& share, int split, int line, int side) {
     return (i64(share.row_tile) * share.splits + split) * side + line;
 }
+
+struct alignas(8) Candidate {
+    float value;
+    int place;
+};
+
+// The tensor tile leaves `width` entries for each split and position. The first holds a threshold
+// and a count, and that many follow: all the split's centers whose value is at most the threshold.
+struct Shortlists {
+    Candidate* entries;
+    int width, positions;
+
+    __device__ Candidate* of(const Share& share, int split, int line) const {
+        return entries + (i64(split) * positions + share.position + line) * width;
+    }
+};

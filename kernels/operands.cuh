@@ -19,6 +19,12 @@ struct Operands {
     // 0 for a zero row that is read at length 1.
     __device__ real scale(int row) const { return unit_scales ? unit_scales[row] : 1; }
 
+    // What products are taken about: the median of three of the k centers, which no outlier moves.
+    __device__ real origin(int k, int column) const {
+        real a = centers[column], b = centers[element_at(k / 2, column, d)];
+        return max(min(a, b), min(max(a, b), centers[element_at(k - 1, column, d)]));
+    }
+
     // The direct tile's sum, bit for bit, by one thread.
     __device__ real distance(int row, int center) const {
         const element* x = X + row * row_stride;

@@ -2,26 +2,18 @@
 #include "operands.cuh"
 #include "packed.cuh"
 
-// Vector v is row listed[v], or row first + v. One more follows, which is FAR from everything and
-// fills up tiles. The origin is the median of three of the `centers`, which no one outlier moves.
+// Vector v is row listed[v], or row first + v.
 extern "C" __global__ void pack(OPERAND_PARAMETERS, int k, const int* listed, int first, int count,
                                 int padded_d, unsigned short* halves, float* terms) {
     i64 v = warp_number();
-    if (v > count) return;
+    if (v >= count) return;
     halves += v * padded_d;
     float4* my_terms = reinterpret_cast<float4*>(terms) + v;
-    if (v == count) {
-        for (int column = lane_number(); column < padded_d; column += WARP) halves[column] = 0;
-        if (lane_number() == 0) *my_terms = make_float4(FAR, 0, FAR, 0);
-        return;
-    }
     int row = listed ? listed[v] : first + int(v);
     const element* stored = OPERANDS.X + row * row_stride;
-    const real *middle = centers + i64(k / 2) * d, *last = centers + i64(k - 1) * d;
     real scale = OPERANDS.scale(row);
     auto centered = [&](int column) {
-        real a = centers[column], b = middle[column], c = last[column];
-        real origin = max(min(a, b), min(max(a, b), c));
+        real origin = OPERANDS.origin(k, column);
         return rounded_product(real(stored[column * column_stride]), scale) - origin;
     };
 
@@ -34,8 +26,11 @@ extern "C" __global__ void pack(OPERAND_PARAMETERS, int k, const int* listed, in
     largest = group_max(largest);
     bool usable = largest < 1e15f;
 
-    // The largest value lands in [2^13, 2^14), unless it is so small that its square is lost.
-    int exponent = max(int(__float_as_uint(largest) >> 23) - 13, 64);
+    // Subnormal halves are off by up to 2^-25. If a scale is needed, the largest value lands in
+    // [2^13, 2^14), unless it is so small that its square is lost.
+    bool is_large_enough = largest == 0 || d * 0x1p-50f <= SUBNORMAL_LOSS * largest * largest;
+    bool fits = is_large_enough && largest < 0x1p15f;
+    int exponent = fits ? 127 : max(int(__float_as_uint(largest) >> 23) - 13, 64);
     float down = __uint_as_float(exponent << 23), up = __uint_as_float((254 - exponent) << 23);
     float kept = 0, lost = 0;
     for (int column = lane_number(); column < padded_d; column += WARP) {
@@ -50,8 +45,8 @@ extern "C" __global__ void pack(OPERAND_PARAMETERS, int k, const int* listed, in
     lost = group_sum(lost);
     if (lane_number() != 0) return;
 
-    float margin = (slack(d) * kept + (2.01f / SHARE) * lost + flushed(d)) / shrink(d);
     // A vector that cannot be packed gets values that rule nothing out and are never trusted.
-    float bound = usable ? kept - margin : -1e37f, estimate = usable ? kept - flushed(d) : -1e37f;
+    float bound = usable ? kept - margin(kept, lost, d) : -1e37f;
+    float estimate = usable ? kept - flushed(d) : -1e37f;
     *my_terms = make_float4(bound, down, estimate, down);
 }

@@ -1,4 +1,4 @@
-// Every line of inline PTX, each behind one function. All but the conversions need sm_80.
+// Every line of inline PTX, each behind one function.
 #ifndef GPUSEED_PTX_CUH
 #define GPUSEED_PTX_CUH
 
@@ -14,11 +14,31 @@ __device__ inline unsigned short float_to_half(float value) {
     return bits;
 }
 
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 750
 
 __device__ inline unsigned shared_address(const void* pointer) {
     return unsigned(__cvta_generic_to_shared(pointer));
 }
+
+// Four 8 x 8 matrices of halves. Lanes 8i to 8i + 7 name the rows of matrix i.
+__device__ inline void load_matrices(unsigned (&fragment)[4], const void* shared_row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                 : "r"(shared_address(shared_row))
+                 : "memory");
+}
+
+// c (16 x 8, float) += a (16 x 8, half) times b (8 x 8, half).
+__device__ inline void multiply_accumulate(float (&c)[4], unsigned a0, unsigned a1, unsigned b) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a0), "r"(a1), "r"(b));
+}
+
+#endif
+#if __CUDA_ARCH__ >= 800
 
 __device__ inline void copy_async_16(void* shared_destination, const void* global_source) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
@@ -32,14 +52,6 @@ __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" :
 template <int PENDING>
 __device__ inline void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" : : "n"(PENDING) : "memory");
-}
-
-// Four 8 x 8 matrices of halves. Lanes 8i to 8i + 7 name the rows of matrix i.
-__device__ inline void load_matrices(unsigned (&fragment)[4], const void* shared_row) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
-                 : "r"(shared_address(shared_row))
-                 : "memory");
 }
 
 // c (16 x 8, float) += a (16 x 16, half) times b (16 x 8, half).

@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import importlib.util
+import subprocess
+import tempfile
 from pathlib import Path
 
 # What CuPy adds to the loader's options.
@@ -34,6 +36,7 @@ def _read(nvrtc, program, what):
     return buffer.raw
 
 
+@functools.cache
 def compile_cubin(major, source, options, architecture):
     """The machine code, and the log with each kernel's registers and spills."""
     nvrtc, program = library(major), ctypes.c_void_p()
@@ -49,3 +52,13 @@ def compile_cubin(major, source, options, architecture):
     if failed:
         raise RuntimeError(log)
     return cubin, log
+
+
+def disassembler():
+    return nvidia_file("*/bin/nvdisasm")
+
+
+def disassemble(cubin):
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(cubin)
+        return subprocess.check_output([disassembler(), "--print-code", file.name], text=True)

@@ -64,7 +64,7 @@ def test_every_kernel_agrees_with_the_cpu(monkeypatch):
         assert costs == pytest.approx(inertias(X, weights), rel=0.03)
 
     unused = set(kernels.signatures()) - launched
-    if gpu.capability < 80:
+    if gpu.capability < 75:
         unused = {name for name in unused if not name.startswith(("tensor_", "pack", "refine"))}
     assert unused == set()
     endings = "bits", "nearest", "pairs", "store"

@@ -13,17 +13,17 @@ from gpuseed.backends.records import StridedView, Tasks
 from gpuseed.tuning import CUDA_TUNING, tuned
 from tests import references
 from tests.devices import needs_emulator, to_gpu, to_host
-from tests.emulator import counters
+from tests.emulator import counters, settings
 from tests.test_distances import HARD, normal
 from tests.tuning import filter_fields
 
-H100, T4 = Hardware(90, 132), Hardware(75, 40)
+H100, T4, V100 = Hardware(90, 132), Hardware(75, 40), Hardware(70, 80)
 
 
 @pytest.fixture
 def pair_counts(monkeypatch):
     """Returns the pairs that the direct tile and the tensor tile took since it was last called."""
-    if hardware(0).capability < 80:
+    if hardware(0).capability < 75:
         pytest.skip("needs tensor cores")
     counts = to_gpu(np.zeros(2, np.uint64))
     monkeypatch.setattr(CudaBatches, "direct_pair_count", counts[:1])
@@ -132,6 +132,48 @@ def test_few_rows_are_ambiguous(pair_counts, d):
     assert tensor == 200 * 700 and direct <= 0.01 * tensor
 
 
+@pytest.fixture
+def one_block_a_row_tile(monkeypatch):
+    """As with millions of rows, where no blocks are added to fill the GPU."""
+    monkeypatch.setattr(tiles, "BLOCKS_PER_MULTIPROCESSOR", 1)
+    monkeypatch.setattr(memory, "hardware", lambda device: hardware(0)._replace(multiprocessors=1))
+
+
+@pytest.mark.usefixtures("one_block_a_row_tile")
+def test_float64_measures_about_one_distance_a_row(pair_counts, monkeypatch):
+    X, centers = np.abs(normal(0, 128, 128)), np.abs(normal(1, 1000, 128))
+    monkeypatch.setattr(CudaBatches, "refined_pair_count", to_gpu(np.zeros(1, np.uint64)))
+    several(cuda(np.float64), X, centers, 1)
+    assert pair_counts() == [0, 128 * 1000]
+    assert 128 <= to_host(CudaBatches.refined_pair_count)[0] <= 1.2 * 128
+
+
+@pytest.mark.usefixtures("one_block_a_row_tile")
+@pytest.mark.parametrize(("copies", "redone"), [(1, 0), (40, 0), (80, 1)])
+def test_wide_rows_have_room_for_many_ties(pair_counts, monkeypatch, copies, redone):
+    """Like flat image patches: far from the origin, and with many centers almost as near."""
+    monkeypatch.setattr(tiles, "CENTERS_PER_SHORTLIST", 512)
+    X = np.float32(10 + normal(0, 1, 300))
+    spreads = np.concatenate([np.zeros(copies), np.linspace(0.45, 0.9, 500)])
+    centers = np.float32(normal(1, 1024, 300))
+    near = np.random.default_rng(2).permutation(np.r_[1:512, 513:1023])[: len(spreads)]
+    centers[near] = X + spreads[:, None] * normal(3, len(spreads), 300)
+    labels, _ = several(cuda(), X, centers, 1)
+    assert labels.item() == near[:copies].min()
+    assert pair_counts() == [redone * 1024, 1024]
+
+
+@pytest.mark.usefixtures("one_block_a_row_tile")
+@pytest.mark.parametrize("exact", [False, True])
+def test_centers_that_come_ever_nearer_need_no_direct_tile(pair_counts, exact):
+    X, centers = np.float32(0.01 * normal(0, 9, 8)), normal(1, 6000, 8)
+    centers *= (np.geomspace(1e6, 1, 6000) / np.linalg.norm(centers, axis=1))[:, None]
+    centers[[0, 3000]] = np.eye(8)[:2] * 1e6  # With the last, these put the origin near the rows.
+    labels, _ = several(cuda(), X, np.float32(centers), 2, exact=exact)
+    assert pair_counts() == [0, 9 * 6000]
+    assert labels.min() > 5900
+
+
 def test_rows_on_their_centers_need_no_direct_tile(pair_counts):
     X = np.float32(normal(0, 300, 32))
     labels, distances = several(cuda(), X, X, 2, exact=False)
@@ -170,12 +212,18 @@ def test_tensor_bound_allows_for_truncated_sums(pair_counts):
     assert pair_counts()[1] == 64
 
 
-def test_value_of_exactly_zero_keeps_its_center(pair_counts):
-    """The origin is 0, so the tile gets ‖c‖² − 2x·c = 0 for the second center."""
-    X, centers = np.float32([[1, 0]]), np.float32([[0, 9], [2, 0], [0, 0], [-9, 0], [0, -9]])
-    labels, distances = several(cuda(), X, centers, 2, exact=False)
-    assert pair_counts() == [5, 5]
-    assert (labels.tolist(), distances.tolist()) == ([[1, 2]], [[1, 1]])
+@needs_emulator
+@pytest.mark.usefixtures("one_block_a_row_tile")
+@pytest.mark.parametrize("capability", [75, 89])
+@pytest.mark.parametrize("d", [24, 64, 128, 200])
+def test_other_rings_give_the_direct_tiles_bits(pair_counts, monkeypatch, capability, d):
+    monkeypatch.setattr(memory, "hardware", lambda device: Hardware(capability, 1))
+    X, centers = np.float32(normal(0, 140, d)), np.float32(normal(1, 300, d))
+    with settings.override(compute_capability=str(capability)):
+        got = several(cuda(), X, centers, 2)
+        assert pair_counts() == [0, 140 * 300]
+        assert_no_pair_is_ruled_out(X, centers, centers)
+    np.testing.assert_array_equal(got, several(cuda(tensor=False), X, centers, 2))
 
 
 @pytest.mark.parametrize("multiprocessors", [1, 132])
@@ -262,10 +310,10 @@ def test_many_rows_get_one_block_a_tile():
     assert tiles.tensor_tiling(1 << 20, 0, 1 << 20, H100).blocks == (1 << 20) // 128
 
 
-def test_tensor_cores_need_sm_80():
+def test_tensor_cores_need_sm_75():
     shape = 100_000, 4096, 128
-    assert tiles.uses_tensor_cores(*shape, H100, CUDA_TUNING)
-    assert not tiles.uses_tensor_cores(*shape, T4, CUDA_TUNING)
+    assert tiles.uses_tensor_cores(*shape, T4, CUDA_TUNING)
+    assert not tiles.uses_tensor_cores(*shape, V100, CUDA_TUNING)
 
 
 def test_foreign_default_stream_is_the_legacy_stream():

@@ -26,7 +26,7 @@ def filter_fields(wanted):
 @contextlib.contextmanager
 def tensor_path(monkeypatch, wanted=True):
     """Forces the choice, and fails unless a tensor kernel then runs, or none does."""
-    if wanted and hardware(0).capability < 80:
+    if wanted and hardware(0).capability < 75:
         pytest.skip("needs tensor cores")
     names, load = set(), CudaBackend.kernel
 

@@ -38,9 +38,11 @@ class Batch(NamedTuple):
 
 
 class CudaBatches(CudaMemory):
-    # For tests and benchmarks: a uint64 on the device, to which each tile adds its tasks' pairs.
+    # For tests and benchmarks: a uint64 on the device, to which each tile adds its tasks' pairs,
+    # and refine.cu those that it measures.
     direct_pair_count: Array | None = None
     tensor_pair_count: Array | None = None
+    refined_pair_count: Array | None = None
 
     def task_arguments(
         self, batch: Batch, tiling: Tiling, pair_count: Array | None = None

@@ -13,11 +13,9 @@ from .batches import Batch, CudaBatches
 from .memory import THREADS, WARP, blocks
 from .packing import CudaPacking, Operands, Packed, kept_vectors, packed_row_bytes
 from .sorting import CudaSorting
-from .tiles import TENSOR_CANDIDATES, Tiling
+from .tiles import Tiling
 
 MAX_PAIRS = (1 << 31) - 1
-# A row's candidates with their places, its runner-up, and its entry in the list of ambiguous rows.
-FILTER_ROW_BYTES = 8 * TENSOR_CANDIDATES + 8
 
 
 class Results(NamedTuple):
@@ -70,10 +68,11 @@ class CudaDistances(CudaPacking, CudaBatches, CudaSorting):
         """Returns the packed rows' terms, and whether those are in the batch's order."""
         kept = kept_vectors(operands.rows)
         rows = kept or self.pack_rows(operands, batch.span, batch.rows)
-        packed = *rows, kept is None, *centers, len(operands.centers), centers.halves.shape[1]
+        packed = *rows, kept is None, *centers, centers.halves.shape[1]
         tasks = self.task_arguments(batch, tiling, self.tensor_pair_count)
-        kernel = self.kernel(name, shared_bytes=tiles.TENSOR_SHARED_BYTES)
-        kernel((tiling.blocks,), THREADS, *packed, *tasks, *ending)
+        rings = tiles.tensor_rings(self.hardware.capability)
+        kernel = self.kernel(name, rings.variant, shared_bytes=rings.shared_bytes)
+        kernel((tiling.blocks,), tiles.TENSOR_THREADS, *packed, *tasks, *ending)
         return rows.terms, kept is None
 
     # The nearest one or two centers
@@ -100,17 +99,16 @@ class CudaDistances(CudaPacking, CudaBatches, CudaSorting):
     def _nearest_by_filter(
         self, operands: Operands, centers: Packed, batch: Batch, results: Results, exact: bool
     ) -> None:
-        tiling = tiles.tensor_tiling(*batch.shape, self.hardware)
+        n, d = operands.rows.values.shape
+        splits = tiles.shortlists_per_row(batch.max_centers, d)
+        tiling = tiles.tensor_tiling(*batch.shape, self.hardware, splits)
         if not exact:  # Splits decide which rows are measured, and batches follow the free memory.
-            whole = tiles.tensor_tiling(len(operands.rows.values), *batch.shape[1:], self.hardware)
+            whole = tiles.tensor_tiling(n, *batch.shape[1:], self.hardware, splits)
             tiling = tiling._replace(max_splits=whole.splits)
-        size = tiling.splits * batch.size
-        slots = (
-            self.empty((size, TENSOR_CANDIDATES), np.float32),
-            self.empty((size, TENSOR_CANDIDATES), np.int32),
-            self.empty(size, np.float32),
-        )
-        terms = self._tensor_tile("tensor_nearest", operands, centers, batch, tiling, exact, *slots)
+        width = tiles.shortlist_width(d)
+        shortlists = exact, self.empty((tiling.splits * batch.size, width), np.uint64), width
+        ending = d, results.wanted, results.start, *shortlists
+        terms = self._tensor_tile("tensor_nearest", operands, centers, batch, tiling, *ending)
 
         direct = self._direct_tiling(batch, ambiguous=True)
         ambiguous = batch._replace(
@@ -121,8 +119,8 @@ class CudaDistances(CudaPacking, CudaBatches, CudaSorting):
         self.kernel("refine", operands.variant)(
             (tiling.row_tiles,),
             tiling.side,
-            *(*operands.arguments, *self.task_arguments(batch, tiling), *results, exact),
-            *(*terms, *slots, direct.side),
+            *(*operands.arguments, *self.task_arguments(batch, tiling, self.refined_pair_count)),
+            *(*results, *shortlists, *terms, direct.side),
             *(ambiguous.rows, ambiguous.row_counts, ambiguous.row_tiles),
         )
         self._nearest_directly(operands, ambiguous, direct, results)
@@ -145,7 +143,9 @@ class CudaDistances(CudaPacking, CudaBatches, CudaSorting):
             for batch in self.batches(rows, tasks, listed, self._direct_cost, 0, report):
                 self._nearest_directly(operands, batch, self._direct_tiling(batch), results, limits)
             return
-        row_bytes = FILTER_ROW_BYTES + _packing_bytes(rows)
+        d = rows.values.shape[1]
+        entries = tiles.shortlists_per_row(listed, d) * tiles.shortlist_width(d)
+        row_bytes = 8 * entries + 4 + _packing_bytes(rows)  # With a place among the ambiguous.
         for batch in self.batches(rows, tasks, listed, 1, row_bytes, report):
             self._nearest_by_filter(operands, packed, batch, results, exact)
 

@@ -76,12 +76,12 @@ class CudaPacking(CudaMemory):
         operands = operands._replace(centers=origin_centers(operands.rows, operands.centers))
         count, (k, d) = span.stop - span.start, operands.centers.shape
         packed = Packed(
-            self.empty((count + 1, padded_width(d)), np.uint16),
-            self.empty((count + 1, TERMS), np.float32),
+            self.empty((count, padded_width(d)), np.uint16),
+            self.empty((count, TERMS), np.float32),
         )
         self.launch(
             "pack",
-            (count + 1) * WARP,
+            count * WARP,
             *(*operands.arguments, k, listed, span.start, count, padded_width(d), *packed),
             variant=operands.variant,
         )

@@ -10,9 +10,9 @@ from .memory import blocks
 
 TENSOR_SIDE = 128
 TENSOR_DEPTH = 32
-TENSOR_SHARED_BYTES = 56 << 10
-TENSOR_CANDIDATES = 4
+TENSOR_THREADS = 128
 TENSOR_MAX_SPLITS = 32  # One thread of refine.cu reads all the splits of its row.
+CENTERS_PER_SHORTLIST = 2048
 BLOCKS_PER_MULTIPROCESSOR = 6  # Centers are split until there are a few waves of blocks.
 
 
@@ -38,10 +38,37 @@ class Tiling(NamedTuple):
         return min(self.wanted_blocks, self.row_tiles * self.max_splits)
 
 
+class Rings(NamedTuple):
+    """The slabs that the tensor tile holds in shared memory. See kernels/tensor_tile.cuh."""
+
+    stages: int
+    row_stages: int
+
+    @property
+    def variant(self) -> str:
+        return f"STAGES={self.stages} ROW_STAGES={self.row_stages}"
+
+    @property
+    def shared_bytes(self) -> int:
+        return (self.stages + self.row_stages) * TENSOR_SIDE * TENSOR_DEPTH * 2
+
+
+def tensor_rings(capability: int) -> Rings:
+    """Two blocks share 64 KB on sm_75, over 160 KB on data-center GPUs, and 100 KB on the rest."""
+    if capability < 80:
+        return Rings(1, 2)
+    return Rings(3 if capability in (80, 90, 100) else 2, 4)
+
+
+def shortlist_width(d: int) -> int:
+    """The bound's margins grow with d, and so do the centers that it cannot tell apart."""
+    return 8 if d <= 128 else 16 if d <= 256 else 32
+
+
 def uses_tensor_cores(n: int, listed: int, d: int, hardware: Hardware, tuning: Tuning) -> bool:
     """For n rows that each meet `listed` centers."""
     return (
-        hardware.capability >= 80
+        hardware.capability >= 75
         and listed >= tuning.min_filter_centers
         and d >= tuning.min_filter_columns
         and n * listed * d >= tuning.min_filter_work
@@ -74,9 +101,16 @@ def direct_tiling(
     return _tiling(n, tasks, side, hardware, blocks(listed, side))
 
 
-def tensor_tiling(n: int, tasks: int, listed: int, hardware: Hardware) -> Tiling:
+def shortlists_per_row(listed: int, d: int) -> int:
+    """The fewest splits. Wide rows can have so many near ties that one shortlist would overflow."""
+    return min(blocks(listed, CENTERS_PER_SHORTLIST), TENSOR_MAX_SPLITS) if d > 256 else 1
+
+
+def tensor_tiling(n: int, tasks: int, listed: int, hardware: Hardware, splits: int = 1) -> Tiling:
+    """With at least so many `splits`."""
     max_splits = min(blocks(listed, TENSOR_SIDE), TENSOR_MAX_SPLITS)
-    return _tiling(n, tasks, TENSOR_SIDE, hardware, max_splits)
+    tiling = _tiling(n, tasks, TENSOR_SIDE, hardware, max_splits)
+    return tiling._replace(wanted_blocks=max(tiling.wanted_blocks, splits * tiling.row_tiles))
 
 
 def block_for_each_row(n: int, tasks: int) -> Tiling:

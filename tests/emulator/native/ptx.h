@@ -28,5 +28,8 @@ inline void wait_for_copies() {
 // ldmatrix.sync.aligned.m8n8.x4.shared.b16
 void load_matrices(unsigned (&fragment)[4], const void* shared_row);
 
+// mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32
+void multiply_accumulate(float (&c)[4], unsigned a0, unsigned a1, unsigned b);
+
 // mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32
 void multiply_accumulate(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);

@@ -1,6 +1,6 @@
 // ldmatrix, mma and rounding to half precision. Layouts and their names follow the PTX ISA manual,
-// "Matrix Fragments for mma.m16n8k16 with floating point type". They agree with CUTLASS's
-// SM75_U32x4_LDSM_N and SM80_16x8x16_F32F16F16F32_TN.
+// "Matrix Fragments for mma.m16n8k16 with floating point type" and "for mma.m16n8k8". They agree
+// with CUTLASS's SM75_U32x4_LDSM_N, SM75_16x8x8_F32F16F16F32_TN and SM80_16x8x16_F32F16F16F32_TN.
 #include <stdint.h>
 #include <string.h>
 
@@ -11,7 +11,7 @@ using namespace emulator;
 
 namespace {
 
-constexpr int M = 16, N = 8, K = 16;
+constexpr int M = 16, N = 8;
 constexpr unsigned EXPONENT_BITS = 0x7f800000u;
 
 struct MatrixLoad {
@@ -60,6 +60,7 @@ struct HalfMatrix {
 // fractional bits, and their sum is rounded toward zero.
 constexpr int PRODUCTS_PER_SUM = 8;
 
+template <int K>
 void accumulate(float (&c)[M][N], const HalfMatrix<M, K>& a, const HalfMatrix<K, N>& b, int first) {
   for (int row = 0; row < M; row++)
     for (int column = 0; column < N; column++) {
@@ -79,11 +80,13 @@ void accumulate(float (&c)[M][N], const HalfMatrix<M, K>& a, const HalfMatrix<K,
     }
 }
 
+template <int K>
 struct Fragments {
   float c[4];
-  unsigned short a[8], b[4];
+  unsigned short a[K / 2], b[K / 4];
 };
 
+template <int K>
 void multiply_fragments(unsigned, void* const* operands) {
   HalfMatrix<M, K> a;
   HalfMatrix<K, N> b;
@@ -92,21 +95,30 @@ void multiply_fragments(unsigned, void* const* operands) {
     return c[lane / 4 + (i >= 2) * 8][lane % 4 * 2 + (i & 1)];
   };
   for (int lane = 0; lane < WARP_SIZE; lane++) {
-    const Fragments& own = *static_cast<Fragments*>(operands[lane]);
+    const Fragments<K>& own = *static_cast<Fragments<K>*>(operands[lane]);
     int group = lane / 4, thread_in_group = lane % 4;
-    for (int i = 0; i < 8; i++)
+    for (int i = 0; i < K / 2; i++)
       a.bits[group + (i % 4 >= 2) * 8][thread_in_group * 2 + (i & 1) + (i >= 4) * 8] = own.a[i];
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < K / 4; i++)
       b.bits[thread_in_group * 2 + (i & 1) + (i >= 2) * 8][group] = own.b[i];
-      element_of_c(lane, i) = own.c[i];
-    }
+    for (int i = 0; i < 4; i++) element_of_c(lane, i) = own.c[i];
   }
   a.decode();
   b.decode();
   for (int first = 0; first < K; first += PRODUCTS_PER_SUM) accumulate(c, a, b, first);
   for (int lane = 0; lane < WARP_SIZE; lane++)
     for (int i = 0; i < 4; i++)
-      static_cast<Fragments*>(operands[lane])->c[i] = element_of_c(lane, i);
+      static_cast<Fragments<K>*>(operands[lane])->c[i] = element_of_c(lane, i);
+}
+
+template <int K>
+void multiply(float (&c)[4], const unsigned (&a)[K / 4], const unsigned (&b)[K / 8]) {
+  Fragments<K> operand;
+  memcpy(operand.c, c, sizeof c);
+  memcpy(operand.a, a, sizeof a);
+  memcpy(operand.b, b, sizeof b);
+  rendezvous(ALL_LANES, multiply_fragments<K>, &operand);
+  memcpy(c, operand.c, sizeof c);
 }
 
 }  // namespace
@@ -118,14 +130,12 @@ void load_matrices(unsigned (&fragment)[4], const void* shared_row) {
   rendezvous(ALL_LANES, distribute_rows, &operand);
 }
 
+void multiply_accumulate(float (&c)[4], unsigned a0, unsigned a1, unsigned b) {
+  multiply<8>(c, {a0, a1}, {b});
+}
+
 void multiply_accumulate(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  Fragments operand;
-  unsigned b[2] = {b0, b1};
-  memcpy(operand.c, c, sizeof c);
-  memcpy(operand.a, a, sizeof a);
-  memcpy(operand.b, b, sizeof b);
-  rendezvous(ALL_LANES, multiply_fragments, &operand);
-  memcpy(c, operand.c, sizeof c);
+  multiply<16>(c, a, {b0, b1});
 }
 
 unsigned short float_to_half(float value) {
