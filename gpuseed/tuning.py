@@ -45,6 +45,7 @@ class Tuning(NamedTuple):
 
     # CUDA
     min_filter_columns: int = 8  # With fewer, the direct tile is as fast as the tensor tile.
+    min_product_columns: int = 32  # With fewer, writing a distance takes longer than summing it.
     pause_work: float = 7e13  # About a second of the tensor tile. Ctrl-C is heard at each pause.
 
 

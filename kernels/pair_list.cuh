@@ -14,10 +14,9 @@ struct PairList {
     template <class PairOf>
     __device__ void append(u64 hits, PairOf pair_of) const {
         if (!__any_sync(ALL_LANES, hits != 0)) return;
-        u64 at = reserve(__popc(unsigned(hits)) + __popc(unsigned(hits >> 32)), found);
+        u64 at = reserve(__popcll(hits), found);
         for (; hits && at < u64(capacity); hits &= hits - 1, at++) {
-            int bit = unsigned(hits) ? __ffs(int(hits)) - 1 : __ffs(int(hits >> 32)) + 31;
-            int2 pair = pair_of(bit);
+            int2 pair = pair_of(__ffsll(hits) - 1);
             rows[at] = pair.x;
             centers[at] = pair.y;
         }

@@ -41,6 +41,15 @@ struct RowTile {
 };
 
 typedef real Slab[DEPTH][SIDE + RUN];  // The padding spreads a column over the banks.
+struct alignas(16) Slabs {
+    Slab rows, centers;
+};
+
+// One pair for both kinds of tile.
+__device__ inline Slabs& shared_slabs() {
+    __shared__ Slabs slabs;
+    return slabs;
+}
 
 __device__ inline void read_runs(real (&out)[MICRO], const real* line, int thread) {
 #pragma unroll
@@ -51,12 +60,18 @@ __device__ inline void read_runs(real (&out)[MICRO], const real* line, int threa
     }
 }
 
-// The whole block must call. Sums past the last row or center repeat the last one's.
+// The squared lengths of a tile's rows and centers about the origin, in shared memory.
+struct Lengths {
+    real rows[SIDE], centers[SIDE];
+};
+
+// The whole block must call. Sums past the last row or center repeat the last one's. With PRODUCTS
+// they are x.c about the origin of a single task, and come with their `lengths`.
+template <bool PRODUCTS = false>
 __device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const Operands& operands,
                                     const Tasks& tasks, const Share& share, const RowTile& rows,
-                                    int first_place) {
-    __shared__ __align__(16) Slab row_slab;
-    __shared__ __align__(16) Slab center_slab;
+                                    int first_place, Lengths* lengths = nullptr) {
+    Slabs& slabs = shared_slabs();
 #pragma unroll
     for (int i = 0; i < MICRO; i++)
 #pragma unroll
@@ -66,13 +81,14 @@ __device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const Operands& 
     int d = operands.d, depth = threadIdx.x % DEPTH, first_line = threadIdx.x / DEPTH;
     int center_numbers[MICRO];
     element next_rows[MICRO];
-    real next_centers[MICRO];
+    real next_centers[MICRO], origin = 0, row_lengths[MICRO] = {}, center_lengths[MICRO] = {};
 #pragma unroll
     for (int i = 0; i < MICRO; i++)
         center_numbers[i] =
             tasks.center(share, min(first_place + first_line + i * ACROSS, share.centers - 1));
     auto fetch = [&](int column) {
         const element* stored = operands.X + column * operands.column_stride;
+        if (PRODUCTS) origin = column < d ? operands.origin(share.centers, column) : 0;
 #pragma unroll
         for (int i = 0; i < MICRO; i++) {
             i64 row = rows.numbers[first_line + i * ACROSS];
@@ -88,8 +104,13 @@ __device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const Operands& 
 #pragma unroll
         for (int i = 0; i < MICRO; i++) {
             int line = first_line + i * ACROSS;
-            row_slab[depth][line] = rounded_product(real(next_rows[i]), rows.scales[line]);
-            center_slab[depth][line] = next_centers[i];
+            real x = rounded_product(real(next_rows[i]), rows.scales[line]), c = next_centers[i];
+            if (PRODUCTS) {
+                x -= origin, c -= origin;
+                row_lengths[i] = fma(x, x, row_lengths[i]);
+                center_lengths[i] = fma(c, c, center_lengths[i]);
+            }
+            slabs.rows[depth][line] = x, slabs.centers[depth][line] = c;
         }
         __syncthreads();
         fetch(start + DEPTH + depth);
@@ -98,16 +119,26 @@ __device__ inline void compute_tile(real (&sums)[MICRO][MICRO], const Operands& 
 #pragma unroll
             for (int step = 0; step < 4; step++) {
                 real x[MICRO], c[MICRO];
-                read_runs(x, row_slab[quarter + step], threadIdx.x / ACROSS);
-                read_runs(c, center_slab[quarter + step], threadIdx.x % ACROSS);
+                read_runs(x, slabs.rows[quarter + step], threadIdx.x / ACROSS);
+                read_runs(c, slabs.centers[quarter + step], threadIdx.x % ACROSS);
 #pragma unroll
                 for (int i = 0; i < MICRO; i++)
 #pragma unroll
                     for (int j = 0; j < MICRO; j++) {
                         real difference = x[i] - c[j];
-                        sums[i][j] = fma(difference, difference, sums[i][j]);
+                        sums[i][j] = PRODUCTS ? fma(x[i], c[j], sums[i][j])
+                                              : fma(difference, difference, sums[i][j]);
                     }
             }
         }
+    }
+    if constexpr (PRODUCTS) {
+#pragma unroll
+        for (int i = 0; i < MICRO; i++) {
+            real x = group_sum(row_lengths[i], DEPTH), c = group_sum(center_lengths[i], DEPTH);
+            int line = first_line + i * ACROSS;
+            if (depth == 0) lengths->rows[line] = x, lengths->centers[line] = c;
+        }
+        __syncthreads();
     }
 }

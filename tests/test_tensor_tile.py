@@ -184,7 +184,8 @@ def test_rows_on_their_centers_need_no_direct_tile(pair_counts):
 
 def assert_no_pair_is_ruled_out(X, centers, origin_centers):
     """Gives each row the smallest radius that holds one of the centers."""
-    backend, partners = cuda(X.dtype), np.arange(len(X)) % len(centers)
+    backend = cuda(X.dtype, min_product_columns=np.inf)
+    partners = np.arange(len(X)) % len(centers)
     with backend.active():
         rows = backend.pack(backend.dense(to_gpu(X)), to_gpu(origin_centers))
         matrix = backend.empty((len(X), len(centers)))

@@ -188,7 +188,7 @@ class CudaDistances(CudaPacking, CudaBatches, CudaSorting):
 
     def _select(self, operands: Operands, batch: Batch, results: Results) -> None:
         matrix, tiling = self.empty((batch.size, batch.max_centers)), self._direct_tiling(batch)
-        ending = results.zero_row_distance, matrix, None
+        ending = False, results.zero_row_distance, matrix, None
         self._direct_tile("tile_store", operands, batch, tiling, *ending)
         tiling = tiles.block_for_each_row(batch.size, batch.task_count)
         self.kernel("select_nearest")(
@@ -253,8 +253,9 @@ class CudaDistances(CudaPacking, CudaBatches, CudaSorting):
         self, rows: StridedView, centers: Array, out: Array, report: Report = None
     ) -> float:
         operands, largest = self.operands(rows, centers), self.zeros(1)
+        by_products = centers.shape[1] >= self.tuning.min_product_columns
         for batch in self.batches(rows, None, len(centers), self._direct_cost, 0, report):
-            ending = ZERO_ROW_DISTANCE, out[batch.span], largest
+            ending = by_products, ZERO_ROW_DISTANCE, out[batch.span], largest
             self._direct_tile("tile_store", operands, batch, self._direct_tiling(batch), *ending)
         return float(self.download(largest)[0])
 
