@@ -54,14 +54,15 @@ class Record(NamedTuple):
         return self.ours.megabytes / max(self.timings[name].megabytes, NOISE_MEGABYTES)
 
     def __str__(self) -> str:
-        text = f"{self.ours}"
-        if self.ours.megabytes is not None:
-            text += f", {figure(self.ours.megabytes)} MB"
-        for name in [name for name in self.timings if name in (BASE, self.fastest)]:
-            text += f"; {name} {self.timings[name]} ({figure(self.speedup(name))}x)"
-            if (excess := self.excess(name)) is not None:
-                text += f", our inertia {excess:+.2f}%"
-        return text
+        parts = []
+        for name in [name for name in self.timings if name in (OURS, BASE, self.fastest)]:
+            megabytes, excess = self.timings[name].megabytes, self.excess(name)
+            parts.append(f"{name} {self.timings[name]}")
+            parts[-1] += "" if megabytes is None else f", {figure(megabytes)} MB"
+            if name != OURS:
+                parts[-1] += f", our speed {figure(self.speedup(name))}x"
+                parts[-1] += "" if excess is None else f", our inertia {excess:+.2f}%"
+        return "; ".join(parts)
 
 
 def load(path: Path = PATH) -> dict[str, Record]:
