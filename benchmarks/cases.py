@@ -113,7 +113,7 @@ def functions() -> Iterator[Case]:
         ("sift", 10_000, 100),
         ("sift", MILLION, 8),
         ("dinov2", 50_000, 50),
-        ("dinov2", 50_000, 1000),
+        ("dinov2", 20_000, 1000),
         # Nothing has been tuned on these.
         ("digits", 1797, 10),
         ("walks-256", 50_000, 64),
