@@ -9,6 +9,7 @@ and its other counts are the mean of all but the first iteration. Large k takes 
 
 "filter" counts the pairs that the tensor tile leaves to be measured in an exact `assign`. It uses
 2,048 rows, and other rows as centers, which crowd together more than seeds or means do.
+"corrections" counts the candidates times the winners in all of `afkmc2`'s corrections.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ from benchmarks.timing import row, table
 from gpuseed.backends.cuda import memory
 from gpuseed.backends.cuda.batches import CudaBatches
 from gpuseed.backends.cuda.devices import Hardware
-from gpuseed.tuning import tuned
+from gpuseed.tuning import CUDA_TUNING, tuned
 from tests import emulator
 
 H100 = {"multiprocessors": 132, "checks": False, "order": "forward"}
@@ -161,15 +162,16 @@ def beside(count: float, goal: float | None) -> str:
     return f"{shown} (target {goal:,}{'' if count <= goal else MISSED})"
 
 
-def count_filter(ks: list[int] | None) -> Iterator[list[str]]:
+def count_filter(n: int, ks: list[int] | None) -> Iterator[list[str]]:
     import cupy
 
     columns = "Distances a row", "Pairs redone by the direct tile, %"
+    n = min(n, FILTER_ROWS)
     table("What the tensor tile leaves", "Data", "k", *columns)
     for data, dtype, k, max_distances, max_percent in FILTER_CASES:
         if k not in (ks or [k]):
             continue
-        X = cupy.asarray(datasets.load(data, FILTER_ROWS + k).astype(dtype))
+        X = cupy.asarray(datasets.load(data, n + k).astype(dtype))
         # So small a GPU shares these rows out as a real one does millions.
         with (
             counting_pairs() as pairs,
@@ -180,9 +182,28 @@ def count_filter(ks: list[int] | None) -> Iterator[list[str]]:
         direct, tensor, refined = pairs.get().tolist()
         yield [
             *(f"{data}, {dtype}", f"{k:,}"),
-            beside((direct + refined) / FILTER_ROWS, max_distances),
+            beside((direct + refined) / n, max_distances),
             beside(100 * direct / tensor, max_percent),
         ]
+
+
+def count_corrections(n: int, ks: list[int] | None) -> Iterator[list[str]]:
+    """With a GPU's tuning the CPU takes the same steps, far sooner than the emulator."""
+    from gpuseed.backends.cpu import CpuBackend
+
+    X, nearest, pairs = datasets.sift(n), CpuBackend.nearest, []
+
+    def noting(backend: Any, rows: Any, centers: Any, *outputs: Any, **options: Any) -> None:
+        if options.get("limits") is not None:
+            pairs.append(len(rows.values) * len(centers))
+        nearest(backend, rows, centers, *outputs, **options)
+
+    table(f"`afkmc2`'s corrections on {n:,} SIFT rows", "k", "Million pairs")
+    for k in ks or [16_384]:
+        pairs.clear()
+        with tuned(**CUDA_TUNING._asdict()), mock.patch.object(CpuBackend, "nearest", noting):
+            gpuseed.afkmc2(X, k, random_state=0)
+        yield [f"{k:,}", beside(sum(pairs) / 1e6, 400 if k == 16_384 else None)]
 
 
 def count_calls(n: int, only: str | None, ks: list[int] | None) -> Iterator[list[str]]:
@@ -210,7 +231,7 @@ def count_calls(n: int, only: str | None, ks: list[int] | None) -> Iterator[list
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("-n", type=int, default=1_000_000)
-    tables = {"filter": count_filter}
+    tables = {"filter": count_filter, "corrections": count_corrections}
     parser.add_argument("--task", choices=sorted({case.task for case in CASES} | set(tables)))
     parser.add_argument("-k", type=int, nargs="+", choices=sorted({case.k for case in CASES}))
     options = parser.parse_args()
@@ -218,7 +239,11 @@ def main() -> int:
     import cupy
 
     cupy.cuda.set_allocator(None)  # The driver would count what a pool holds idle.
-    chosen = [count(options.k) for task, count in tables.items() if options.task in (None, task)]
+    chosen = [
+        count(options.n, options.k)
+        for task, count in tables.items()
+        if options.task in (None, task)
+    ]
     if options.task not in tables:
         chosen.insert(0, count_calls(options.n, options.task, options.k))
     failed = False

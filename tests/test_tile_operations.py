@@ -177,8 +177,10 @@ def test_limits_hide_later_centers(path):
     limits = np.concatenate([np.zeros(70, int), np.random.default_rng(2).integers(0, 201, 80)])
     matrix = np.where(np.arange(200) < limits[:, None], matrix_of(X, centers), np.inf)
     distances, limits = path.put(np.full(len(X), 45)), path.put(limits, np.int32)
-    path.backend.nearest(path.rows(X), path.put(centers), distances, start=distances, limits=limits)
-    np.testing.assert_array_equal(to_host(distances), matrix.min(axis=1, initial=45))
+    out = distances, path.backend.empty(len(X), np.int32)
+    path.backend.nearest(path.rows(X), path.put(centers), *out, start=distances, limits=limits)
+    lowest = matrix.min(axis=1, initial=45)
+    assert_all_equal(map(to_host, out), (lowest, np.where(lowest < 45, matrix.argmin(axis=1), -1)))
 
 
 def test_nan_counts_as_infinity(path):

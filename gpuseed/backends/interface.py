@@ -157,9 +157,9 @@ class Backend(Memory):
         """Each row's exact nearest center and its distance.
 
         A row that is no nearer to any center than its `start` gets that distance and the label
-        −1. `start` may be `distances` itself. With int32 `limits`, which need `start` and no
-        labels, row i sees only its first limits[i] centers. A row with no finite distance, and a
-        zero row read at length 1, take their first center, at infinity and ZERO_ROW_DISTANCE.
+        −1. `start` may be `distances` itself. With int32 `limits`, which need `start`, row i sees
+        only its first limits[i] centers. A row with no finite distance, and a zero row read at
+        length 1, take their first center, at infinity and ZERO_ROW_DISTANCE.
         """
 
     @abstractmethod

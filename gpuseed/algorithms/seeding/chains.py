@@ -17,6 +17,7 @@ import math
 import numpy as np
 
 from ...backends.records import AT_ZERO, NOT_FINITE, UNMOVED, Array, HostArray, Totals
+from .corrections import Corrections
 from .proposal import CHAINS, Proposal, empty_candidates
 from .schedule import STEP_BITS, BatchSchedule
 
@@ -49,7 +50,9 @@ class Block:
         self._candidates = empty_candidates(proposal.rows, capacity)
         self._committed = self.backend.empty(capacity)
         self._centers = proposal.uncovered()
-        self._layout: tuple[Array, Array, Array] | None = None
+        self._corrections = Corrections(proposal, self._candidates.rows, self._committed)
+        self._winners = np.full(len(longest), UNMOVED)
+        self._layout: tuple[HostArray, Array, Array, Array] | None = None
         self._stuck_before = math.inf
 
     def __len__(self) -> int:
@@ -101,24 +104,22 @@ class Block:
         chains, used = len(self.lengths), len(self.addresses)
         if self._layout is None:
             owners = (self.addresses >> STEP_BITS) - proposal.done
+            owners *= owners < chains
             order = np.argsort(self.addresses, kind="stable")[: self.lengths.sum()]
-            parts = owners * (owners < chains), [0], self.lengths.cumsum(), order
+            parts = owners, [0], self.lengths.cumsum(), order
             packed = backend.upload(np.concatenate(parts, dtype=np.int32, casting="unsafe"))
             self._layout = (
+                owners,
                 packed[:used],
                 packed[used : used + chains + 1],
                 packed[used + chains + 1 :],
             )
-        limits, offsets, order = self._layout
+        owners, limits, offsets, order = self._layout
         target = slice(proposal.done, proposal.done + chains)
         distances = self._committed[:used]
         if corrected and chains > 1:
-            rows, winners = (
-                backend.dense(self._candidates.rows[:used]),
-                proposal.centers[target][:-1],
-            )
-            distances = backend.empty(used)
-            backend.nearest(rows, winners, distances, start=self._committed[:used], limits=limits)
+            winners, centers = self._winners[: chains - 1], proposal.centers[target][:-1]
+            distances = self._corrections.distances(owners, limits, winners, centers)
         # A chain without a winner stands in as a committed center, which changes no D².
         results = backend.run_chains(
             *(self._candidates, distances, order, offsets, full_length, proposal.density()),
@@ -126,6 +127,7 @@ class Block:
         )
         if results.min() == NOT_FINITE:
             proposal.rows.check(Totals(math.inf, math.inf))
+        self._winners = np.maximum(results, UNMOVED)
         return results
 
 
