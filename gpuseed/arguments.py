@@ -92,6 +92,15 @@ def random_key(random_state: Any) -> int:
     )
 
 
+def random_keys(random_state: Any, count: int) -> np.ndarray[Any, Any]:
+    """A key for each problem: that of the seed s + b, or what a loop of calls would draw."""
+    keys, is_seed = [random_key(random_state)], isinstance(random_state, numbers.Integral)
+    keys += [
+        random_key(int(random_state) + b if is_seed else random_state) for b in range(1, count)
+    ]
+    return np.array(keys, np.uint64)
+
+
 def check_limits(n: int, d: int, is_sparse: bool = False, on_gpu: bool = False) -> None:
     max_columns = MAX_SPARSE_COLUMNS if is_sparse else MAX_COLUMNS
     if n > MAX_ROWS or d > max_columns:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import TracebackType
@@ -9,11 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .backends.records import Array
+from .backends.records import Array, HostArray
 from .backends.threads import Result, finish_importing_numpy, no_fork
+from .batch_input import BatchInput, blaming, is_batch
 from .data.columns import are_positions
 from .data.matrices import Matrix, is_a
+from .data.problems import naming
 from .data.rows import Rows
+from .data.vectors import unpack_vectors
 from .executors.base import Output
 from .executors.threads import ThreadExecutor
 from .inputs import Input, describe, is_dask, load_centers
@@ -21,6 +25,8 @@ from .progress import Progress
 
 if TYPE_CHECKING:
     from .executors.torch import RankExecutor
+
+MIN_WEIGHT, MAX_WEIGHT = 1e-290, 1e290  # Of a problem's rows together.
 
 _OUT_OF_MEMORY = "gpuseed ran out of memory."
 _MEMORY_ADVICE = (
@@ -53,13 +59,22 @@ class Call:
         metric: Any = "euclidean",
         device: Any = None,
         progress: Any = None,
+        takes_batch: bool = False,
+        offsets: Any = None,
     ) -> Iterator[Input]:
         """An error in this block is raised on every rank. X is opened only after it."""
         with self._together():
             if progress is not None and not isinstance(progress, bool):
                 raise TypeError(f"progress must be None, True or False, not {progress!r}")
             self.progress = Progress(progress)
-            data = self._input = describe(X, weights, weights_name, metric, device)
+            about = weights, weights_name, metric, device
+            if not (takes_batch and is_batch(X, offsets)):
+                self._input = describe(X, *about)
+            elif self._executor is None:
+                self._input = BatchInput(unpack_vectors(X, "X"), offsets, *about)
+            else:
+                raise TypeError("group takes the rows of one problem, not a batch of problems")
+            data, self._weights_name = self._input, weights_name
             if self._executor is not None and is_dask(X):
                 raise TypeError("group takes each rank's own arrays, not a Dask array")
             yield data
@@ -74,9 +89,8 @@ class Call:
         n, weight = self._rows.summary.n, self._rows.summary.weight
         if not n:
             raise ValueError(f"X is empty: its shape is {(n, data.d)}")
-        if not 1e-290 < weight < 1e290:
-            cause = f"sums to {weight}: rescale it" if weight else "is all zero"
-            raise ValueError(f"{weights_name} {cause}")
+        if data.offsets is None:
+            _check_weight(weight, weights_name)
 
     def _together(self) -> AbstractContextManager[None]:
         return (
@@ -97,19 +111,38 @@ class Call:
         self._rows.dropped_columns = dropped
 
     def require_rows(self, k: int, given: int = 0, of_any_weight: bool = False) -> None:
-        summary = self._rows.summary
-        count = summary.n if of_any_weight else summary.positive
-        if k - given > count:
-            which = "rows of X" if count == summary.n else "rows of positive weight"
-            beside = f" and the {given} initial centers" if given else ""
-            raise ValueError(f"k={k} is more than the {count} {which}{beside}")
+        """Checks that each problem can supply k centers."""
+        rows, (n, _, positive, _) = self._rows, self._rows.summary
+        self._input.check_total(k)
+        if rows.problems is None or rows.shard is None:
+            _check_supply(k, given, n, n if of_any_weight else positive)
+            return
+        sizes = counts = weights = rows.problems.sizes
+        if not sizes.all():
+            raise ValueError(f"Problem {sizes.argmin()}: X has no rows")
+        if rows.shard.host_weights is not None:
+            with np.errstate(over="ignore"):
+                weights = rows.problems.sums(rows.shard.host_weights)
+            counts = sizes if of_any_weight else rows.positive
+        is_fine = (counts >= k - given) & (weights > MIN_WEIGHT) & (weights < MAX_WEIGHT)
+        b = int(is_fine.argmin())
+        with naming(b):
+            _check_weight(weights[b], self._weights_name)
+            _check_supply(k, given, sizes[b], counts[b])
 
     def load_centers(self, matrix: Matrix, name: str) -> Array:
         """Every rank checks its own, though only the first rank's are used."""
         if self._input.used_columns:
             matrix = self._input.used_columns.narrow(matrix)
+        rows, count = self._rows, self._input.count
+        load = functools.partial(
+            load_centers, name=name, normalize=rows.normalize, backend=rows.backend
+        )
         with self._together(), self._computing():
-            return load_centers(matrix, name, self._rows.normalize, self._rows.backend)
+            if self._input.offsets is None:
+                return load(matrix)
+            with blaming(matrix, np.arange(count + 1) * (matrix.shape[0] // count), load):
+                return load(matrix)
 
     @contextmanager
     def _computing(self) -> Iterator[None]:
@@ -126,14 +159,14 @@ class Call:
     def export(self, array: Array) -> Any:
         return self._input.export(array)
 
-    def exporting(self, callback: Callable[[int, Any, float], Any]) -> Callable[..., bool]:
+    def exporting(self, callback: Callable[[int, Any, Any], Any]) -> Callable[..., bool]:
         """The user's callback, for centers on the backend. It runs under the user's settings."""
         settings = np.geterr()
 
-        def report(iteration: int, centers: Array, inertia: float) -> bool:
+        def report(iteration: int, centers: Array, inertia: HostArray) -> bool:
             theirs = self.export(self._rows.backend.copy(centers))
             with np.errstate(**settings):
-                answer = callback(iteration, theirs, inertia)
+                answer = callback(iteration, theirs, self._input.export_numbers(inertia))
             return isinstance(answer, bool | np.bool_) and bool(answer)
 
         return report
@@ -161,6 +194,19 @@ class Call:
         if isinstance(error, MemoryError) and _OUT_OF_MEMORY not in str(error):
             cause = f" {str(error).rstrip('.')}." if str(error) else ""
             raise MemoryError(f"{_OUT_OF_MEMORY}{cause} {_MEMORY_ADVICE}") from error
+
+
+def _check_weight(total: float, name: str) -> None:
+    if not MIN_WEIGHT < total < MAX_WEIGHT:
+        cause = f"sums to {total}: rescale it" if total else "is all zero"
+        raise ValueError(f"{name} {cause}")
+
+
+def _check_supply(k: int, given: int, n: int, usable: int) -> None:
+    if k - given > usable:
+        which = "rows of X" if usable == n else "rows of positive weight"
+        beside = f" and the {given} initial centers" if given else ""
+        raise ValueError(f"k={k} is more than the {usable} {which}{beside}")
 
 
 def _drop_frames(error: BaseException, trace: TracebackType) -> None:

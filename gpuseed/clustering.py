@@ -16,7 +16,7 @@ from .call import Call
 from .data.matrices import Matrix
 from .data.rows import Rows
 from .executors.base import Output
-from .inputs import Input, check_centers, precision_to_compare
+from .inputs import Input, precision_to_compare
 from .seeding import warn_if_few_distinct
 
 if TYPE_CHECKING:
@@ -27,16 +27,17 @@ class KMeansResult(NamedTuple):
     centers: Any  # (k, d)
     labels: Any  # (n,) int64: each row's nearest of `centers`. None if not computed.
     inertia: Any  # The weighted sum of squared distances to those.
-    n_iter: int
+    n_iter: Any  # For a batch, this and the inertia are NumPy arrays of the shape (B,).
 
 
-def _open_with_centers(call: Call, X: Any, centers: Any, **about_X: Any) -> tuple[Array, Any]:
-    """Returns the centers on the backend, and the dtype of the results."""
+def _open_with_centers(call: Call, X: Any, centers: Any, **about_X: Any) -> tuple[Array, int, Any]:
+    """Returns the centers on the backend, how many each problem has, and the results' dtype."""
     with call.checking(X, **about_X) as data:
-        matrix = check_centers(centers, "centers", data)
-        arguments.whole_number("The number of centers", matrix.shape[0], arguments.MAX_CENTERS)
+        matrix = data.check_centers(centers, "centers")
+        k = matrix.shape[0] // data.count
+        data.check_total(arguments.whole_number("The number of centers", k, arguments.MAX_CENTERS))
         dtype, data.compute_dtype = data.compute_dtype, precision_to_compare(matrix, data)
-    return call.load_centers(matrix, "centers"), dtype
+    return call.load_centers(matrix, "centers"), k, dtype
 
 
 def squared_distances(
@@ -52,7 +53,7 @@ def squared_distances(
     With `metric="cosine"` both are scaled to length 1, which gives 2 − 2·cos.
     """
     with Call() as call:
-        targets, dtype = _open_with_centers(
+        targets, k, dtype = _open_with_centers(
             call, X, centers, metric=metric, device=device, progress=progress
         )
 
@@ -61,7 +62,7 @@ def squared_distances(
             distances.measure_all(rows, targets, dtype)
 
         call.run(task)
-        return call.per_row(Output(distances.RESULT, 0, dtype, (len(targets),)))
+        return call.per_row(Output(distances.RESULT, 0, dtype, (k,)))
 
 
 def assign(
@@ -69,21 +70,22 @@ def assign(
     centers: Any,
     *,
     top: int | None = None,
+    offsets: Any = None,
     metric: str = "euclidean",
     device: Any = None,
     progress: bool | None = None,
 ) -> tuple[Any, Any]:
     """Each row's nearest center (int64, the lowest on a tie) and its squared distance to it.
 
-    With `top=m`, both results are (n, m): the m nearest centers, nearest first.
+    With `top=m`, both results are (n, m): the m nearest centers, nearest first. A (B, n, d) X,
+    or a 2-D one with `offsets`, is B problems, and takes (B, k, d) centers.
     """
     top = arguments.optional_whole_number("top", top, arguments.MAX_CENTERS)
     with Call() as call:
-        targets, dtype = _open_with_centers(
-            call, X, centers, metric=metric, device=device, progress=progress
-        )
-        if top is not None and top > len(targets):
-            raise ValueError(f"top={top} is more than the {len(targets)} centers")
+        about_X = {"metric": metric, "device": device, "progress": progress, "offsets": offsets}
+        targets, k, dtype = _open_with_centers(call, X, centers, takes_batch=True, **about_X)
+        if top is not None and top > k:
+            raise ValueError(f"top={top} is more than the {k} centers")
 
         def task(rows: Rows) -> None:
             call.progress.start("Assigning", rows.summary.n, "row")
@@ -109,9 +111,10 @@ def kmeans(
     max_iter: int = 300,
     tol: float = 1e-4,
     sample_weight: Any = None,
+    offsets: Any = None,
     metric: str = "euclidean",
     compute_labels: bool = True,
-    callback: Callable[[int, Any, float], Any] | None = None,
+    callback: Callable[[int, Any, Any], Any] | None = None,
     random_state: RandomState = None,
     device: Any = None,
     group: Any = None,
@@ -136,20 +139,28 @@ def kmeans(
             True, the run stops. With `group`, only the first rank's is called.
 
     The other arguments are those of `afkmc2`. With `group`, each rank gets its own rows' labels.
+    In a batch each problem stops on its own, arrays for `init` are (B, k, d), and the callback gets
+    the centers and inertias of all.
 
     Returns:
         The centers, each row's exact nearest center, their inertia, and the iterations run.
     """
     with Call(group) as call:
         with call.checking(
-            X, weights=sample_weight, metric=metric, device=device, progress=progress
+            X,
+            weights=sample_weight,
+            metric=metric,
+            device=device,
+            progress=progress,
+            takes_batch=True,
+            offsets=offsets,
         ) as data:
             k = arguments.whole_number("k", k, arguments.MAX_CENTERS)
             n_init = arguments.whole_number("n_init", n_init, arguments.MAX_RUNS)
             max_iter = arguments.whole_number("max_iter", max_iter, arguments.MAX_STEPS)
-            tol, key = arguments.tolerance(tol), arguments.random_key(random_state)
+            tol, keys = arguments.tolerance(tol), arguments.random_keys(random_state, data.count)
             check_options(algorithm, compute_labels, callback)
-            given = check_init(init, X, k, n_init, key, data)
+            given = check_init(init, X, k, n_init, int(keys[0]), data)
             if group is None:
                 data.drop_unused_columns(given)
             call.terms = {
@@ -166,12 +177,14 @@ def kmeans(
         starts = [call.load_centers(matrix, "init") for matrix in given] or [init] * n_init
         is_local = algorithm == "local" or (algorithm == "auto" and not given)
         report = None if callback is None else call.exporting(callback)
-        options = Options(max_iter, tol, key, call.progress, report, compute_labels)
+        options = Options(max_iter, tol, keys, call.progress, report, compute_labels)
         fit = call.run(lambda rows: best_fit(rows, k, starts, is_local, options))
         warn_if_few_distinct(fit.distinct, k, 0, stacklevel=2)
-        labels = call.per_row(distances.LABELS) if compute_labels else None
-        inertia = fit.inertia if compute_labels else None
-        return KMeansResult(call.export(fit.centers), labels, inertia, fit.iterations)
+        labels = inertia = None
+        if compute_labels and fit.inertia is not None:
+            labels, inertia = call.per_row(distances.LABELS), data.export_numbers(fit.inertia)
+        n_iter = data.export_numbers(fit.iterations)
+        return KMeansResult(call.export(fit.centers), labels, inertia, n_iter)
 
 
 def check_options(algorithm: Any, compute_labels: Any, callback: Any) -> None:
@@ -195,8 +208,8 @@ def check_init(init: Any, X: Any, k: int, runs: int, key: int, data: Input) -> l
     if callable(init):
         generator = np.random.RandomState(divmod(key, 1 << 32))
         arrays = [init(X, k, random_state=generator) for _ in range(runs)]
-    matrices = [check_centers(array, "init", data) for array in arrays]
+    matrices = [data.check_centers(array, "init") for array in arrays]
     for matrix in matrices:
-        if matrix.shape[0] != k:
-            raise ValueError(f"init has {matrix.shape[0]} rows, but k={k}")
+        if matrix.shape[0] != k * data.count:
+            raise ValueError(f"init has {matrix.shape[0] // data.count} rows, but k={k}")
     return matrices

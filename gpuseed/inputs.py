@@ -61,6 +61,8 @@ class Input(ABC):
     d: int
     columns: Names | None = None  # If X has names for them.
     used_columns: UsedColumns | None = None  # If the others were dropped.
+    count = 1  # Of problems,
+    offsets: HostArray | None = None  # and their first rows if X is a batch.
     compute_dtype: np.dtype[Any]  # The working precision.
     _like: Any  # Results take this array's kind,
     _home: DeviceContext | None  # and its place.
@@ -82,6 +84,20 @@ class Input(ABC):
 
     def export_per_row(self, array: Any) -> Any:
         return self.export(array)
+
+    def export_numbers(self, values: HostArray) -> Any:
+        """From one for each problem."""
+        return values.item()
+
+    def check_total(self, k: int) -> None:  # noqa: B027
+        """Refuses more centers in all problems than a call can number."""
+
+    def check_centers(self, value: Any, name: str) -> Matrix:
+        value = with_columns(unpack_vectors(value, name), self.columns, name)
+        matrix = as_rows(value.compute() if is_dask(value) else value, name)
+        if matrix.shape[1] != self.d:
+            raise ValueError(f"{name} has {matrix.shape[1]} columns, but X has {self.d}")
+        return matrix
 
 
 class LocalInput(Input):
@@ -124,7 +140,7 @@ class LocalInput(Input):
             if used.dropped >= max(host_tuning().min_dropped_columns, self.d // 8):
                 self.used_columns, self._matrices = used, [used.narrow(X)]
 
-    def open(self, progress: Progress) -> Executor:
+    def open(self, progress: Progress) -> ThreadExecutor:
         self.backends = [open_backend(context, self.compute_dtype) for context in self._contexts]
         shards = [
             Shard(matrix, weights, self.normalize, backend, progress)
@@ -197,14 +213,6 @@ def is_dask(value: Any) -> bool:
 def describe(X: Any, weights: Any, weights_name: str, metric: Any, device: Any) -> Input:
     kind = DaskInput if is_dask(X) else LocalInput
     return kind(unpack_vectors(X, "X"), weights, weights_name, metric, device)
-
-
-def check_centers(value: Any, name: str, data: Input) -> Matrix:
-    value = with_columns(unpack_vectors(value, name), data.columns, name)
-    matrix = as_rows(value.compute() if is_dask(value) else value, name)
-    if matrix.shape[1] != data.d:
-        raise ValueError(f"{name} has {matrix.shape[1]} columns, but X has {data.d}")
-    return matrix
 
 
 def precision_to_compare(centers: Matrix, data: Input) -> np.dtype[Any]:

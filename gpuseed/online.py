@@ -11,7 +11,7 @@ from .algorithms import distances
 from .algorithms.kmeans.fit import best_fit
 from .algorithms.kmeans.means import Options
 from .algorithms.kmeans.online import Past, absorb
-from .algorithms.seeding.seed import random_rows, seed
+from .algorithms.seeding.seed import RANDOM_ROWS, seed
 from .backends.records import Array
 from .backends.sparse_rows import SparseRows
 from .call import Call
@@ -19,7 +19,7 @@ from .clustering import KMeansResult, check_init, check_options
 from .data.matrices import as_rows
 from .data.rows import Rows
 from .data.sparse import to_csr
-from .inputs import check_centers, precision_to_compare
+from .inputs import precision_to_compare
 
 MAX_FIRST_ITERATIONS = 5  # On the first batch alone. Later batches undo what more would gain.
 TOKEN_WEIGHT = 1e-20  # Of the first batch's. A given center that no row has reached is not spare.
@@ -46,10 +46,10 @@ def fit_batch(
             tol = arguments.tolerance(tol)
             check_options(algorithm, True, None)
             if past is None:
-                key = arguments.random_key(random_state)
-                given = check_init(init, X, k, n_init, key, data)
+                keys = arguments.random_keys(random_state, 1)
+                given = check_init(init, X, k, n_init, int(keys[0]), data)
             else:
-                given = [check_centers(centers, "cluster_centers_", data)]
+                given = [data.check_centers(centers, "cluster_centers_")]
                 data.compute_dtype = precision_to_compare(given[0], data)
             kept = [as_rows(points.values, "X") for points in past.points] if past else []
             data.drop_unused_columns(given + kept)
@@ -62,7 +62,7 @@ def fit_batch(
         def task(rows: Rows) -> tuple[Array, float, Past]:
             if past is None:
                 iterations = min(max_iter, MAX_FIRST_ITERATIONS)
-                options = Options(iterations, tol, key, call.progress, None, False)
+                options = Options(iterations, tol, keys, call.progress, None, False)
                 start = _first_centers(rows, k, starts or [init] * n_init, is_local, options)
                 before = Past.at_centers(
                     np.full(k, TOKEN_WEIGHT * rows.summary.weight if given else 0.0)
@@ -92,7 +92,9 @@ def _first_centers(
         return starts[0] if len(starts) == 1 else best_fit(rows, k, starts, False, options).centers
     count, backend = min(k, rows.summary.positive), rows.backend
     if count == rows.summary.positive:  # Each row is a center, so there is nothing to choose.
-        centers = seed(rows, count, random_rows, options.key, options.progress, repeat=True).centers
+        centers = seed(
+            rows, count, RANDOM_ROWS, options.keys, options.progress, repeat=True
+        ).centers
     else:
         centers = best_fit(rows, count, starts, is_local, options).centers
     return backend.take(centers, backend.upload(np.arange(k) % count))

@@ -6,11 +6,13 @@ import warnings
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from . import arguments
 from .algorithms.seeding import seed as seeders
+from .backends.records import HostArray
 from .call import Call
 from .data.rows import Rows
-from .inputs import check_centers
 
 if TYPE_CHECKING:
     from .arguments import RandomState
@@ -35,6 +37,7 @@ def afkmc2(
     chain_length: int | None = None,
     sample_weight: Any = None,
     initial_centers: Any = None,
+    offsets: Any = None,
     metric: str = "euclidean",
     random_state: RandomState = None,
     return_indices: bool = False,
@@ -45,11 +48,14 @@ def afkmc2(
     """Picks k rows of X as k-means centers by AFK-MC², in one pass over X on most data.
 
     Args:
-        X: An (n, d) array of any kind, or a list of them as row shards.
+        X: An (n, d) array of any kind, or a list of them as row shards. A (B, n, d) array is
+            B problems: then centers are (B, k, d) and weights (B, n), and with an integer seed s,
+            problem b gets the result of a single call with s + b.
         k: The number of centers, `initial_centers` included.
         chain_length: Steps per Markov chain. None is endless: an exact k-means++ draw.
         sample_weight: n weights, none negative.
         initial_centers: Centers that come first.
+        offsets: B + 1 row numbers that cut a 2-D X into B problems of any sizes.
         metric: "euclidean", or "cosine" to work on rows scaled to length 1.
         random_state: None, an integer, a RandomState, or a NumPy or torch Generator.
         return_indices: Whether to return the rows' indices too.
@@ -71,6 +77,8 @@ def afkmc2(
         return_indices=return_indices,
         initial_centers=initial_centers,
         group=group,
+        takes_batch=True,
+        offsets=offsets,
         weights=sample_weight,
         metric=metric,
         device=device,
@@ -85,6 +93,7 @@ def kmeanspp(
     n_local_trials: int | None = None,
     sample_weight: Any = None,
     initial_centers: Any = None,
+    offsets: Any = None,
     metric: str = "euclidean",
     random_state: RandomState = None,
     return_indices: bool = False,
@@ -107,6 +116,8 @@ def kmeanspp(
         return_indices=return_indices,
         initial_centers=initial_centers,
         group=group,
+        takes_batch=True,
+        offsets=offsets,
         weights=sample_weight,
         metric=metric,
         device=device,
@@ -147,14 +158,17 @@ def kmc2(
     )
 
 
-def warn_if_few_distinct(distinct: int, k: int, given: int, stacklevel: int) -> None:
-    if distinct < k:
-        beside = " beside the initial centers" if given else ""
-        warnings.warn(
-            f"X has only {distinct - given} distinct rows{beside}, too few for k={k}",
-            few_distinct_category.get(),
-            stacklevel + 1,
+def warn_if_few_distinct(counts: HostArray, k: int, given: int, stacklevel: int) -> None:
+    """`counts` are each problem's distinct centers."""
+    if counts.min() < k:
+        first, beside = int((counts < k).argmax()), " beside the initial centers" if given else ""
+        which = "X" if len(counts) == 1 else f"Problem {first}"
+        message = (
+            f"{which} has only {counts[first] - given} distinct rows{beside}, too few for k={k}"
         )
+        if others := np.count_nonzero(counts < k) - 1:
+            message += f", like {others} more of the {len(counts)} problems"
+        warnings.warn(message, few_distinct_category.get(), stacklevel + 1)
 
 
 def _seed(
@@ -175,11 +189,11 @@ def _seed(
             k, given = arguments.whole_number("k", k, arguments.MAX_CENTERS), 0
             option = arguments.optional_whole_number(option_name, option, most)
             if initial_centers is not None:
-                initial = check_centers(initial_centers, "initial_centers", data)
-                given = initial.shape[0]
+                initial = data.check_centers(initial_centers, "initial_centers")
+                given = initial.shape[0] // data.count
             if given > k:
                 raise ValueError(f"k={k} is fewer than the {given} initial_centers")
-            key = arguments.random_key(random_state)
+            keys = arguments.random_keys(random_state, data.count)
             if group is None:
                 data.drop_unused_columns([initial] if given else [])
             call.terms = {
@@ -193,7 +207,7 @@ def _seed(
 
         def task(rows: Rows) -> seeders.Seeds:
             call.progress.start("Seeding", k, "center")
-            return seeders.seed(rows, k, make_method(option), key, call.progress, start)
+            return seeders.seed(rows, k, make_method(option), keys, call.progress, start)
 
         seeds = call.run(task)
         warn_if_few_distinct(seeds.distinct, k, given, stacklevel=3)

@@ -23,13 +23,18 @@ class Tuning(NamedTuple):
     max_joined_bytes: int = 128 << 20  # Beyond this, they are joined anew in each pass,
     joined_slab_bytes: int = 32 << 20  # and on a GPU this much at a time.
 
-    # Seeding. The last three are part of the algorithms, so they change which rows are picked.
+    # Seeding. The last four are part of the algorithms, so they change which rows are picked.
     round_work: float = 5e7  # The work that takes as long as one round of backend calls.
     draw_work: float = 5e4  # The work that takes as long as drawing one candidate.
     max_suppressed: int = 2048  # The most rows that `suppress` takes.
     max_rejections: int | None = None  # Failed draws before a pass. None follows n and k.
     min_sample_centers: int = 128  # Greedy's sample is sized for at least this many centers.
+    max_unsampled_work: float = 2e8  # Up to this much work, greedy seeding draws no samples.
     greedy_cells: int = 64  # The cells that a greedy candidate is scored on.
+
+    # Up to this much work, a problem is seeded a draw at a time, by one thread or block.
+    max_short_work: float = 1e8
+    max_batch_seeding_work: float = 2e9  # The same for a problem of a batch.
 
     # k-means. All but the first are part of local search, so they change its result.
     lloyd_packs_rows: bool = False  # Whether a compact copy speeds up exact iterations.
@@ -37,6 +42,7 @@ class Tuning(NamedTuple):
     descent_centers: int = 128  # The centers that a row meets at each level of the descent.
     max_exact_lists: int = 6000  # Past this many centers, lists are found through pivots.
     min_sample_work: float = 2e8  # Iterations on a sample cost at least this much.
+    max_group_rows: int = 1 << 19  # A batch is fitted in groups of problems that stay in the cache.
 
     # Distances
     min_filter_centers: float = 48  # From here on, low-precision products go first.
@@ -54,7 +60,10 @@ CUDA_TUNING = Tuning(
     round_work=2e9,
     draw_work=2e5,
     max_suppressed=8192,
+    max_short_work=2e6,
+    max_batch_seeding_work=float("inf"),
     lloyd_packs_rows=True,
+    max_group_rows=1 << 30,
     neighbours=128,  # The width of a tile.
     min_filter_centers=64,
     min_filter_work=2e9,

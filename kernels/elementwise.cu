@@ -5,6 +5,10 @@ extern "C" __global__ void widen_integers(const int* values, i64 count, i64* out
     if (thread_number() < count) out[thread_number()] = values[thread_number()];
 }
 
+extern "C" __global__ void remainders(const int* values, i64 count, int divisor, i64* out) {
+    if (thread_number() < count) out[thread_number()] = values[thread_number()] % divisor;
+}
+
 extern "C" __global__ void narrow_floats(const double* values, i64 count, float* out) {
     if (thread_number() < count) out[thread_number()] = float(values[thread_number()]);
 }
@@ -49,4 +53,14 @@ extern "C" __global__ void radii(const real* bounds, const double* tests, i64 co
 extern "C" __global__ void reciprocals(const real* values, i64 count, double* out) {
     i64 i = thread_number();
     if (i < count) out[i] = values[i] > 0 ? 1.0 / values[i] : 0.0;
+}
+
+extern "C" __global__ void sampling_rates(const int* labels, const real* distances,
+                                          const double* weights, const double* density, i64 count,
+                                          double* out) {
+    i64 i = thread_number();
+    if (i >= count) return;
+    const double* line = density + 2 * i64(labels[i]);
+    double weight = weights ? weights[i] : 1;
+    out[i] = weight > 0 ? weight * (line[0] + line[1] * distances[i]) : 0;
 }

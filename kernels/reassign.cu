@@ -15,6 +15,7 @@ extern "C" __global__ void __launch_bounds__(256)
     Run run(warp_number(), starts, k, pieces, lane_number() == 0, continued);
     if (run.piece >= 0 && run.empty()) return;
     double inertia = 0, removal = 0, total_weight = 0;
+    int count = 0;
     for (unsigned position = run.begin + lane_number(); position < run.end; position += WARP) {
         i64 row = order[position];
         int a = nearest[2 * row], b = nearest[2 * row + 1], label = a;
@@ -24,6 +25,7 @@ extern "C" __global__ void __launch_bounds__(256)
             inertia += weight * to_a;
             if (a == run.cluster) removal += weight * (to_b - to_a);
             total_weight += weight;
+            count++;
             // The factors differ by at most this ratio, so most rows need no division.
             if (cluster_weights && to_b * (min_size - 1) <= to_a * (min_size + 1) &&
                 cost_in(to_b, cluster_weights[b] / weight, min_size, b == run.cluster) <
@@ -35,9 +37,11 @@ extern "C" __global__ void __launch_bounds__(256)
     inertia = group_sum(inertia);
     removal = group_sum(removal);
     total_weight = group_sum(total_weight);
+    count = group_sum(count);
     if (lane_number() != 0) return;
-    double* line = run.line(costs, partial_sums, 3);
+    double* line = run.line(costs, partial_sums, 4);
     line[0] = inertia;
     line[1] = removal;
     line[2] = total_weight;
+    line[3] = count;
 }

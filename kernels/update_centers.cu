@@ -1,30 +1,18 @@
 // Adds a change to the cluster sums and takes the means. Groups of `lanes` lanes take the clusters
 // in turn, and a group's lanes take the columns in turn.
-#include "common.cuh"
+#include "block.cuh"
 
-constexpr int THREADS = 256;
+constexpr int THREADS = MAX_THREADS;
 constexpr double EPSILON = sizeof(real) == 4 ? 0x1p-23 : 0x1p-52;
 constexpr double NEGLIGIBLE = 1e-6, MAX_REFERENCE_RATIO = 1e4;
 
-// The whole block must call. Only its first thread gets the sum.
-__device__ inline double block_sum(double value) {
-    __shared__ double warp_sums[THREADS / WARP];
-    value = group_sum(value);
-    __syncthreads();  // An earlier call may still be reading.
-    if (lane_number() == 0) warp_sums[threadIdx.x / WARP] = value;
-    __syncthreads();
-    for (int warp = 1; warp < THREADS / WARP && threadIdx.x == 0; warp++) value += warp_sums[warp];
-    return value;
-}
-
-// Each block writes a record: its squared moves, its unfilled clusters and its imprecise ones.
+// `records` is (3, k): each cluster's squared move, whether it is unfilled, and whether imprecise.
 extern "C" __global__ void __launch_bounds__(THREADS)
     update_centers(const real* references, double* totals, double* peaks, const double* change,
-                   const real* centers, int k, int d, int lanes, int normalize, real* new_centers,
-                   bool* filled, double* records) {
+                   const real* centers, int k, int d, int lanes, int normalize,
+                   const bool* running, int problem_size, real* new_centers, bool* filled,
+                   double* records) {
     int lane = threadIdx.x & (lanes - 1), groups = THREADS / lanes;
-    double shift = 0;
-    int unfilled = 0, imprecise = 0;
     for (i64 first = blockIdx.x * groups; first < k; first += gridDim.x * groups) {
         i64 j = first + threadIdx.x / lanes, line = j * (d + 2);
         int columns = j < k ? d : 0;  // Spare groups stay for the shuffles.
@@ -37,8 +25,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         }
         __syncwarp();  // The first lane overwrites those below.
 
-        bool is_filled = weight > NEGLIGIBLE * peak_weight;
-        double scale = 1;
+        bool is_running = j < k && (!running || running[j / problem_size]);
+        bool is_filled = is_running && weight > NEGLIGIBLE * peak_weight;
+        double scale = 1, shift = 0;
         if (normalize) {
             double squares = 0;
             for (int column = lane; column < columns; column += lanes) {
@@ -61,6 +50,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             largest_reference = max(largest_reference, fabs(reference));
             largest_mean = max(largest_mean, fabs(center));
         }
+        shift = group_sum(shift, lanes);
         largest_reference = group_max(largest_reference, lanes);
         largest_mean = group_max(largest_mean, lanes);
         if (j >= k || lane != 0) continue;
@@ -72,20 +62,17 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         filled[j] = is_filled;
         bool far = largest_reference > MAX_REFERENCE_RATIO * largest_mean;
         bool cancelled = weight < NEGLIGIBLE * peak_weight || size < NEGLIGIBLE * peak_size;
-        unfilled += !is_filled;
-        imprecise += cancelled || (far && is_filled && !normalize);
+        records[j] = shift;
+        records[k + j] = is_running && !is_filled;
+        records[2 * k + j] = is_running && (cancelled || (far && is_filled && !normalize));
     }
-    double record[] = {block_sum(shift), block_sum(unfilled), block_sum(imprecise)};
-    if (threadIdx.x != 0) return;
-#pragma unroll
-    for (int field = 0; field < 3; field++) records[field * gridDim.x + blockIdx.x] = record[field];
 }
 
-// One block per field of the record.
+// One block for each field of each problem's record.
 extern "C" __global__ void __launch_bounds__(THREADS)
     add_records(const double* records, int count, double* record) {
     double sum = 0;
-    for (int i = threadIdx.x; i < count; i += THREADS) sum += records[blockIdx.x * count + i];
+    for (int i = threadIdx.x; i < count; i += blockDim.x) sum += records[blockIdx.x * count + i];
     sum = block_sum(sum);
     if (threadIdx.x == 0) record[blockIdx.x] = sum;
 }

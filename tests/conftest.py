@@ -6,7 +6,7 @@ from gpuseed.backends.cuda import allocator
 from gpuseed.tuning import tuned
 from tests import emulator
 from tests.devices import CPU, CUDA, HAS_GPU, prepare_cuda
-from tests.tuning import tensor_path
+from tests.tuning import IN_ROUNDS, tensor_path
 
 prepare_cuda()
 
@@ -26,6 +26,17 @@ def tune():
     """`tune(field=value)` changes the tuning record for the rest of the test."""
     with contextlib.ExitStack() as stack:
         yield lambda **changes: stack.enter_context(tuned(**changes))
+
+
+@pytest.fixture
+def in_rounds(tune):
+    """Seeds small inputs as large ones, and not by the sequential operation."""
+    tune(**IN_ROUNDS)
+
+
+@pytest.fixture(params=[{}, IN_ROUNDS], ids=["short", "in rounds"])
+def both_seeding_paths(request, tune):
+    tune(**request.param)
 
 
 @pytest.fixture

@@ -118,7 +118,7 @@ def test_bad_weights(name, weights, message, on):
         (X[:0], r"empty.*\(0, 3\)"),
         (X[:, :0], r"\(10, 0\)"),
         (X[0], r"\(3,\)"),
-        (X[None], r"\(1, 10, 3\)"),
+        (X[None, None], r"\(1, 1, 10, 3\)"),
         (X.astype(np.complex64), "complex64"),
     ],
 )

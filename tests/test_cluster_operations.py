@@ -254,7 +254,7 @@ def test_sums_do_not_depend_on_the_order_of_threads(backend, rng):
 def updated(backend, references, totals, peaks, change, centers, normalize):
     *sums, change, centers = upload(backend, references, totals, peaks, change, centers)
     update = backend.update_centers(ClusterSums(*sums), change, centers, normalize)
-    return [to_host(array) for array in (*update, *sums[1:])]
+    return [to_host(array) for array in (*update[:2], update.record.reshape(3), *sums[1:])]
 
 
 @both_precisions
@@ -338,7 +338,8 @@ def test_reassign(backend, rng, n, k, dtype, weighted, hartigan):
         upload(backend, nearest, distances),
         row_weights,
         old,
-        backend.sort_by_label(old, k),
+        k,
+        backend.sort_by_label(old, k) if hartigan else None,
         sizes,
         labels,
     )
@@ -352,7 +353,8 @@ def test_reassign(backend, rng, n, k, dtype, weighted, hartigan):
     assert takes_second.any() == hartigan
     np.testing.assert_array_equal(to_host(labels), np.where(takes_second, second, first))
     terms = distances[:, 0], np.diff(distances)[:, 0] * (first == previous), 1
-    expected = np.column_stack([np.bincount(previous, weights * term, k) for term in terms])
+    summed = *(weights * term for term in terms), weights > 0
+    expected = np.column_stack([np.bincount(previous, term, k) for term in summed])
     np.testing.assert_allclose(to_host(costs), expected, rtol=1e-12)
 
 
@@ -424,7 +426,7 @@ def test_launches_and_waits(rng, k, sorting):
         assert launches(backend.update_centers, sums, change, centers, True) == 2
         nearest = backend.zeros((n, 2), np.int32), distances
         by_label = backend.sort_by_label(previous, k)
-        assert launches(backend.reassign, nearest, None, previous, by_label, None, labels) == 2
+        assert launches(backend.reassign, nearest, None, previous, k, by_label, None, labels) == 2
         runs = upload(backend, np.ones(n), np.int32([0, 50]), np.zeros(1))
         assert launches(backend.split_clusters, X, *runs) == 1
         assert launches(backend.mass_table, None, backend.zeros(40 * k)) == 2

@@ -13,6 +13,8 @@ from gpuseed.algorithms.seeding.proposal import Proposal
 from tests import references
 from tests.devices import CPU, to_host
 
+pytestmark = pytest.mark.usefixtures("in_rounds")
+
 X = np.array([[0], [1], [5], [7], [12]], np.float32)
 WEIGHTS = np.array([2.0, 1.0, 1.0, 3.0, 1.0])
 K = 3

@@ -9,7 +9,7 @@ from gpuseed.backends.cuda.devices import hardware
 from gpuseed.tuning import tuned
 from tests.devices import to_gpu, to_host
 from tests.emulator import settings
-from tests.tuning import filter_fields
+from tests.tuning import IN_ROUNDS, filter_fields
 
 
 def exact_results(X, weights):
@@ -20,6 +20,8 @@ def exact_results(X, weights):
         gpuseed.kmeanspp(X, 70, n_local_trials=1, **seeded),
         *gpuseed.assign(X, X[:133]),
         gpuseed.squared_distances(X, X[:67]),
+        gpuseed.kmeanspp(X[:300], 4, offsets=[0, 33, 300], random_state=0),
+        *gpuseed.assign(X[:300], X[:6].reshape(2, 3, -1), offsets=[0, 33, 300]),
         gpuseed.squared_distances(X, to_host(X[:5]).astype(float) + 0.1),  # Computed in float64.
     ]
 
@@ -29,7 +31,8 @@ def inertias(X, weights):
     return [
         gpuseed.kmeans(X, 65, init="k-means++", algorithm="lloyd", **options).inertia,
         gpuseed.kmeans(X, 70, algorithm="local", **options).inertia,
-        gpuseed.kmeans(X, 2, max_iter=2, metric="cosine", random_state=0).inertia,
+        gpuseed.kmeans(X, 1, algorithm="lloyd", offsets=[0, 33, len(X)], **options).inertia.sum(),
+        gpuseed.kmeans(X, 2, max_iter=8, metric="cosine", random_state=0).inertia,
     ]
 
 
@@ -55,13 +58,15 @@ def test_every_kernel_agrees_with_the_cpu(monkeypatch):
         (np.float64, 301, 7, False),
     ]:
         X, weights = rng.integers(1, 30, (n, d)).astype(dtype), rng.integers(0, 4, n)
+        fields = filter_fields(tensor_cores)
         # An overrun within a pool would go unseen.
-        with cupy.cuda.using_allocator(None), tuned(neighbours=16, **filter_fields(tensor_cores)):
+        with cupy.cuda.using_allocator(None), tuned(neighbours=16, min_sample_work=0, **fields):
             on_gpu = to_gpu(X)
             results, costs = exact_results(on_gpu, weights), inertias(on_gpu, weights)
-        for got, want in zip(results, exact_results(X, weights), strict=True):
-            np.testing.assert_allclose(to_host(got), want, rtol=1e-4)
-        assert costs == pytest.approx(inertias(X, weights), rel=0.03)
+        with tuned(**IN_ROUNDS):
+            for got, want in zip(results, exact_results(X, weights), strict=True):
+                np.testing.assert_allclose(to_host(got), want, rtol=1e-4)
+            assert costs == pytest.approx(inertias(X, weights), rel=0.03)
 
     unused = set(kernels.signatures()) - launched
     if gpu.capability < 75:
@@ -74,7 +79,7 @@ def test_every_kernel_agrees_with_the_cpu(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_blocks_that_share_rows_lose_no_minimum(dtype, monkeypatch):
+def test_blocks_that_share_rows_lose_no_minimum(dtype, in_rounds, monkeypatch):
     """With so few rows for so large a GPU, blocks split the centers between them."""
     gpu = hardware(0)._replace(multiprocessors=132)
     monkeypatch.setattr(memory, "hardware", lambda device: gpu)

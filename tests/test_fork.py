@@ -21,7 +21,7 @@ reached, resume = threading.Event(), threading.Event()
 X = np.random.default_rng(0).random((3000, 4), np.float32)
 
 def fit():
-    with tuned(piece_work=1e3):
+    with tuned(piece_work=1e3, max_short_work=0):
         weights = np.ones(len(X))
         return gpuseed.kmeans(X, 5, sample_weight=weights, random_state=0).inertia
 

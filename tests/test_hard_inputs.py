@@ -28,7 +28,10 @@ from tests.calls import (
 )
 from tests.devices import CPU, HAS_GPU, needs_gpu
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::UserWarning"),
+    pytest.mark.usefixtures("both_seeding_paths"),
+]
 
 
 def distinct(rows):

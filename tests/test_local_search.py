@@ -12,6 +12,7 @@ from gpuseed.algorithms.kmeans import lists, local, passes
 from gpuseed.backends import open_backend
 from gpuseed.backends.cpu import CpuBackend
 from gpuseed.backends.cuda.devices import find_context
+from gpuseed.data.shard import Shard
 from tests import references
 from tests.calls import blobs, host, same_partition
 from tests.devices import CPU
@@ -218,7 +219,7 @@ def test_descent_finds_the_nearest_of_centers_in_any_order(tune):
     centers, backend = np.sort(normal(1500, 2), axis=0), backend_for(CPU)
     centers[-1] = 1000
     with backend.active():
-        levels = passes.Descent(backend, centers, 0).levels(centers)
-        labels, _ = passes._descend(backend, backend.dense(centers), levels, None)
+        levels = passes.Descent(backend, centers, np.zeros(1, np.uint64)).levels(centers)
+        labels, _ = passes._descend(Shard.of(view := backend.dense(centers), backend), view, levels)
     assert len(levels) == 3 and labels[-1] == 1499
     assert (labels == np.arange(1500)).mean() > 0.9

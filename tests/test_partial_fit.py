@@ -74,9 +74,10 @@ def test_inertia_is_no_more_than_sklearns(ordered):
     rows = rng.normal(size=(8000, 8)).astype("f4")
     rows = rows[np.argsort(rows[:, 0])] if ordered else rows
     ours, theirs = (
-        feed(kind(100, random_state=0), rows, 500) for kind in (KMeans, MiniBatchKMeans)
+        sum(feed(kind(100, random_state=seed), rows, 500).score(rows) for seed in range(4))
+        for kind in (KMeans, MiniBatchKMeans)
     )
-    assert ours.score(rows) > theirs.score(rows)
+    assert ours > theirs
 
 
 def test_lloyd_takes_sklearns_steps_and_keeps_given_centers():

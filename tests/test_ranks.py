@@ -103,6 +103,11 @@ def test_each_rank_is_answered_in_its_own_kind(name, ranks):
         assert_one_answer(name, results, call(name, X, X[:7]))
 
 
+def test_a_batch_of_problems_is_refused(ranks):
+    results = run(ranks, "kmeans", second={"offsets": [0, 123]})
+    assert_all_raise(results, TypeError, "not a batch of problems")
+
+
 @for_each(NAMES)
 def test_ranks_work_in_the_widest_type(name, ranks):
     results = run(ranks, name, second={"put": as_doubles})

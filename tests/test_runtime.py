@@ -67,7 +67,7 @@ def test_by_default_only_a_long_call_on_a_terminal_has_a_bar(name, monkeypatch):
     assert not shown(monkeypatch, name, terminal=False, delay=0)
 
 
-def test_a_bar_appears_in_the_middle_of_a_call(monkeypatch):
+def test_a_bar_appears_in_the_middle_of_a_call(in_rounds, monkeypatch):
     update = Bounds.update
 
     def pass_the_delay(*arguments, **options):
@@ -219,7 +219,9 @@ def run_out(*_):
 
 
 @for_each(["afkmc2", "greedy", "assign", "kmeans"])
-def test_running_out_of_host_memory_frees_what_was_taken(name, no_collector, monkeypatch):
+def test_running_out_of_host_memory_frees_what_was_taken(
+    name, in_rounds, no_collector, monkeypatch
+):
     rows = whole_numbers(500_000, 2)
     call(name, X, X[:7])  # What is imported or compiled on first use stays.
     monkeypatch.setattr(CpuBackend, "totals", run_out)

@@ -1,4 +1,7 @@
-"""On data with exact distances, every seeder returns its sequential reference's indices."""
+"""On data with exact distances, every seeder returns its sequential reference's indices.
+
+test_problems.py holds the sequential operation to the same references.
+"""
 
 import functools
 
@@ -9,6 +12,8 @@ import gpuseed
 from tests import references
 from tests.devices import CUDA, to_host
 from tests.tuning import BLOCK_SIZES
+
+pytestmark = pytest.mark.usefixtures("in_rounds")
 
 SEED = 7
 rng = np.random.default_rng(0)

@@ -17,7 +17,7 @@ from tests.programs import HANG_SECONDS, printed_by, python
 from tests.tuning import filter_fields
 
 X = np.random.default_rng(0).normal(size=(6000, 24)).astype(np.float32)
-SMALL_PIECES = {"piece_work": 1e3}
+SMALL_PIECES = {"piece_work": 1e3, "max_short_work": 0}
 
 
 @pytest.fixture(autouse=True)

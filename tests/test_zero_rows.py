@@ -9,6 +9,8 @@ from tests.tuning import filter_fields
 
 IS_ZERO = np.arange(300) % 3 == 0
 
+pytestmark = pytest.mark.usefixtures("both_seeding_paths")
+
 
 def rows(d, dtype=np.float32):
     return (np.random.default_rng(0).normal(size=(300, d)) * ~IS_ZERO[:, None]).astype(dtype)

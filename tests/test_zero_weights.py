@@ -6,7 +6,10 @@ import pytest
 import gpuseed
 from tests.calls import FITS, SEEDERS, assert_same, call, for_each, host, whole_numbers
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::UserWarning"),
+    pytest.mark.usefixtures("both_seeding_paths"),
+]
 DISTANCES = pytest.mark.parametrize("far", [3, 1e6, 3e38], ids=["near", "far", "overflowing"])
 
 

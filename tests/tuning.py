@@ -9,6 +9,9 @@ from gpuseed.backends.cuda import CudaBackend
 from gpuseed.backends.cuda.devices import hardware
 from gpuseed.tuning import tuned
 
+# Small inputs are then seeded as large ones are.
+IN_ROUNDS = {"max_short_work": 0, "max_unsampled_work": 0}
+
 BLOCK_SIZES = {
     "default": {},
     "short windows": {"round_work": 1e4, "piece_work": 1e4},
@@ -20,7 +23,7 @@ BLOCK_SIZES = {
 def filter_fields(wanted):
     """Low-precision products go first always or never, where the hardware has them."""
     fields = "min_filter_centers", "min_filter_columns", "min_filter_work"
-    return dict.fromkeys(fields, 1 if wanted else math.inf)
+    return dict.fromkeys(fields, 1 if wanted else math.inf) | IN_ROUNDS
 
 
 @contextlib.contextmanager

@@ -12,6 +12,9 @@ from ..data.rows import Rows, combined, too_large
 from ..data.shard import Shard
 from ..executors.base import Output
 
+MIN_POTENTIAL = 1e-300
+SMALL_DISTANCE = 1e8  # Times the smallest normal number.
+
 RESULT = "result"
 LABELS = Output(RESULT, 0, np.dtype(np.int64))
 
@@ -19,32 +22,40 @@ LABELS = Output(RESULT, 0, np.dtype(np.int64))
 def assign(rows: Rows, centers: Array, dtype: np.dtype[Any] | None = None) -> Totals:
     """Leaves LABELS, and with a `dtype` the distances as the result's second item."""
     totals = combined(rows.each(_assign, centers, dtype, writes=RESULT))
-    return _checked(rows, totals, centers, dtype)
+    return checked(rows, totals, centers, dtype)
 
 
 def assign_several(rows: Rows, centers: Array, count: int, dtype: np.dtype[Any]) -> None:
     """Leaves the (n, count) labels and distances as the result's two items."""
     totals = combined(rows.each(_assign_several, centers, count, dtype, writes=RESULT))
-    _checked(rows, totals, centers, dtype)
+    checked(rows, totals, centers, dtype)
 
 
 def measure_all(rows: Rows, centers: Array, dtype: np.dtype[Any]) -> None:
     """Leaves the matrix as the result's only item."""
     largest = max(rows.each(_measure_all, centers, dtype, writes=RESULT))
-    _checked(rows, Totals(largest, largest), centers, dtype)
+    checked(rows, Totals(largest, largest), centers, dtype)
 
 
 def distances_to_first(shard: Shard, centers: Array) -> Array:
-    """Only an equal row, or a zero row under cosine, is at distance 0."""
+    """Only an equal row, or a zero row under cosine, is at distance 0. A batch may have one center
+    for each problem."""
     backend, distances = shard.backend, shard.backend.empty(shard.n)
     centers = backend.upload(centers)
+    owners = shard.problems.owners() if shard.problems and len(centers) > 1 else None
     for span, block in shard.blocks():
-        backend.paired_distances(block, centers, None, distances[span], shard.progress.scanned)
+        backend.paired_distances(block, centers, owners, distances[span], shard.progress.scanned)
     return distances
 
 
-def totals_of(shard: Shard, distances: Array) -> Totals:
-    return shard.backend.totals(shard.backend.mass_table(shard.weights, distances))
+def totals_of(shard: Shard, distances: Array, weights: Array | None) -> Totals:
+    """`distances` has one or several for each row, and then no weights."""
+    backend = shard.backend
+    if shard.problems is None:
+        return backend.totals(backend.mass_table(weights, distances.reshape(-1)))
+    return Totals(
+        *backend.download(backend.run_totals(distances, weights, shard.problems.row_starts))
+    )
 
 
 def check_scale(
@@ -56,9 +67,9 @@ def check_scale(
     that of the results, if it is not the compute dtype.
     """
     backend, limits = rows.backend, np.finfo(rows.backend.compute_dtype if dtype is None else dtype)
-    is_small = totals.potential < 1e-300
-    if totals.largest < float(limits.tiny) * 1e8:
-        ordinary, centers = float(limits.tiny / limits.eps**2), backend.upload(centers)
+    is_small = totals.potential < MIN_POTENTIAL
+    if totals.largest < float(limits.tiny) * SMALL_DISTANCE:
+        ordinary, centers = _ordinary(limits), backend.upload(centers)
         spread = spread_of(centers, backend).largest
         if spread < ordinary:
             spread = max(spread, combined(rows.each(_spread, centers[:1])).largest)
@@ -69,33 +80,57 @@ def check_scale(
         )
 
 
+def _ordinary(limits: np.finfo[Any]) -> float:
+    return float(limits.tiny / limits.eps**2)
+
+
 def spread_of(centers: Array, backend: Backend) -> Totals:
     """Of their distances to the first."""
     return _spread(Shard.of(backend.dense(centers), backend), centers)
 
 
 def _spread(shard: Shard, centers: Array) -> Totals:
-    return totals_of(shard, distances_to_first(shard, centers))
+    return totals_of(shard, distances_to_first(shard, centers), shard.weights)
 
 
-def _checked(rows: Rows, totals: Totals, centers: Array, dtype: np.dtype[Any] | None) -> Totals:
-    check_scale(rows, rows.check(totals), centers, dtype)
-    if dtype is not None and totals.largest > float(np.finfo(dtype).max):
-        raise ValueError(too_large(dtype))
+def checked(rows: Rows, totals: Totals, centers: Array, dtype: np.dtype[Any] | None) -> Totals:
+    """Refuses rows that are not finite, and distances that are out of range."""
+    k = len(centers) // rows.count
+    for b in [0] if rows.problems is None else _doubtful(rows, totals, centers, dtype):
+        with rows.alone(b) as one:
+            own = one.check(totals.of(b))
+            check_scale(one, own, centers[b * k : (b + 1) * k], dtype)
+            if dtype is not None and own.largest > float(np.finfo(dtype).max):
+                raise ValueError(too_large(dtype))
     return totals
+
+
+def _doubtful(rows: Rows, totals: Totals, centers: Array, dtype: np.dtype[Any] | None) -> list[int]:
+    """The problems of a batch that might not pass, so that the others cost nothing to check."""
+    backend, (potential, largest, finite) = rows.backend, totals
+    limits = np.finfo(backend.compute_dtype if dtype is None else dtype)
+    is_small = largest < float(limits.tiny) * SMALL_DISTANCE
+    is_usual = (potential < np.inf) & (largest <= float(limits.max)) & (finite > 0)
+    doubtful = ~(is_usual & (is_small | (potential >= MIN_POTENTIAL)))
+    if is_small.any():  # Most often, all rows are centers.
+        firsts = backend.upload(np.arange(0, len(centers), len(centers) // rows.count))
+        spread = rows.each(_spread, backend.take(centers, firsts))[0].largest
+        doubtful |= is_small & (spread > 0) & (spread < _ordinary(limits))
+    return np.flatnonzero(doubtful).tolist()
+
+
+def _within(shard: Shard, labels: Array, centers: Array) -> Array:
+    """As int64, and counted within each problem."""
+    return shard.backend.remainders(labels, len(centers) // len(shard.problems or [0]))
 
 
 def _assign(shard: Shard, centers: Array, dtype: np.dtype[Any] | None) -> tuple[Any, Totals]:
     backend, centers = shard.backend, shard.backend.upload(centers)
     labels, distances = backend.empty(shard.n, np.int32), backend.empty(shard.n)
+    tasks, report = shard.tasks(centers), shard.progress.scanned
     for span, block in shard.blocks():
-        backend.nearest(
-            block, centers, distances[span], labels[span], report=shard.progress.scanned
-        )
-    totals, labels = (
-        totals_of(shard, distances),
-        backend.convert(labels, backend.empty(shard.n, np.int64)),
-    )
+        backend.nearest(block, centers, distances[span], labels[span], tasks=tasks, report=report)
+    totals, labels = totals_of(shard, distances, shard.weights), _within(shard, labels, centers)
     if dtype is None:
         return (labels,), totals
     if dtype != distances.dtype:
@@ -120,15 +155,16 @@ def _assign_several(
 ) -> tuple[Any, Totals]:
     backend, centers, totals = shard.backend, shard.backend.upload(centers), []
     result = _wide_result(shard, count, np.int64), _wide_result(shard, count, dtype)
-    height = max(1, backend.tuning.scratch_bytes // (8 * count))
+    height = shard.n if shard.problems else max(1, backend.tuning.scratch_bytes // (8 * count))
+    tasks, report = shard.tasks(centers), shard.progress.scanned
     for span, block in shard.blocks():
         for part in spans(span.stop - span.start, height):
-            found = backend.nearest_several(
-                block.cut(part), centers, count, report=shard.progress.scanned
+            labels, distances = backend.nearest_several(
+                block.cut(part), centers, count, tasks=tasks, report=report
             )
-            totals.append(backend.totals(backend.mass_table(None, found[1].reshape(-1))))
-            for values, out in zip(found, result, strict=True):
-                _store(backend, values, out[span][part])
+            totals.append(totals_of(shard, distances, None))
+            _store(backend, _within(shard, labels, centers), result[0][span][part])
+            _store(backend, distances, result[1][span][part])
     return result, combined(totals)
 
 

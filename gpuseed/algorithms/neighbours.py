@@ -8,6 +8,7 @@ import numpy as np
 
 from ..backends.interface import Backend
 from ..backends.records import Array, Tasks
+from ..data.problems import Problems
 
 PIVOT_FACTOR = 8
 
@@ -60,12 +61,19 @@ def _nearest_by_group(
     return backend.nearest_several(view, centers, length, tasks=tasks, exact=False)[0]
 
 
-def neighbour_lists(backend: Backend, centers: Array, length: int, exact: bool = False) -> Array:
-    """For each center: itself, and then those nearest to it."""
-    lists, numbers = (
-        nearby_centers(backend, centers, centers, length, exact),
-        np.arange(len(centers)),
-    )
+def neighbour_lists(
+    backend: Backend, centers: Array, length: int, exact: bool = False, problems: int = 1
+) -> Array:
+    """For each center: itself, and then those of its problem that are nearest to it."""
+    numbers = np.arange(len(centers))
+    if problems == 1:
+        lists = nearby_centers(backend, centers, centers, length, exact)
+    else:
+        ends = np.arange(problems + 1) * (len(centers) // problems)
+        how = Problems(backend, ends).tasks(centers)
+        lists = backend.nearest_several(
+            backend.dense(centers), centers, length, tasks=how, exact=exact
+        )[0]
     firsts, own = backend.upload(numbers * length), backend.upload(numbers.astype(np.int32))
     backend.put(lists.reshape(-1), firsts, own)  # A pivot's list may lack it.
     return lists

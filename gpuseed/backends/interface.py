@@ -26,6 +26,7 @@ from .records import (
     Mixture,
     Pairs,
     RngKey,
+    Seeding,
     StridedView,
     Tasks,
     Totals,
@@ -51,6 +52,11 @@ class Memory(ABC):
 
     def release(self) -> None:  # noqa: B027
         """Gives freed memory back to the system, once a call is over."""
+
+    def side_by_side(self, work: Callable[[slice], None], parts: Sequence[slice]) -> None:
+        """Runs independent parts of a call, at the same time where that helps."""
+        for part in parts:
+            work(part)
 
     @abstractmethod
     def free_bytes(self) -> int: ...
@@ -326,7 +332,12 @@ class Backend(Memory):
 
     @abstractmethod
     def update_centers(
-        self, sums: ClusterSums, change: Array, centers: Array, normalize: bool
+        self,
+        sums: ClusterSums,
+        change: Array,
+        centers: Array,
+        normalize: bool,
+        running: Array | None = None,
     ) -> Update:
         """Adds `change` to the sums, and returns the means as new centers.
 
@@ -334,6 +345,9 @@ class Backend(Memory):
         or if under `normalize` its mean is at most 1e-6 long. A mean within 4 epsilons of length 1
         is not scaled again. A cluster is imprecise if a sum is below 1e-6 of its peak, or if,
         without `normalize`, its reference's largest value is over 1e4 times its mean's.
+
+        `running` has a bool for each of the problems that share out the centers. One that is not
+        running keeps its centers, and has a record of zeros. None stands for one running problem.
         """
 
     @abstractmethod
@@ -342,19 +356,21 @@ class Backend(Memory):
         nearest: tuple[Array, Array],
         weights: Array | None,
         previous: Array,
-        by_label: tuple[Array, Array],
+        k: int,
+        by_label: tuple[Array, Array] | None,
         cluster_weights: Array | None,
         labels: Array,
     ) -> Array:
-        """Gives each row one of its two `nearest` centers. `by_label` is `previous`, sorted.
+        """Gives each row one of its two `nearest` centers. `by_label` is `previous` sorted, if that
+        is at hand.
 
         That is the first, unless `cluster_weights` are given. Then it is Hartigan's choice: with
         N = max(cluster's weight / row's weight, MIN_HARTIGAN_SIZE), the distance to the previous
         center counts N / (N − 1) times, and another N / (N + 1) times. Rows of weight 0 take the
         first, and add to no sum.
 
-        Returns float64 (k, 3) sums by previous label: of w x the first distance, of w x (second −
-        first distance) for rows whose first center is their previous one, and of w.
+        Returns float64 (k, 4) sums by previous label: of w x the first distance, of w x (second −
+        first distance) for rows whose first center is their previous one, of w, and of 1.
         """
 
     @abstractmethod
@@ -369,3 +385,44 @@ class Backend(Memory):
         (runs, 2) distances per unit of weight: to the mean, and what the cut saves of that. If a
         half is empty it saves 0, and the halves are arbitrary.
         """
+
+    # Many problems at once
+
+    @abstractmethod
+    def seed_problems(
+        self,
+        rows: StridedView,
+        weights: Array | None,
+        offsets: HostArray,
+        seeding: Seeding,
+        max_rejections: HostArray,
+        centers: Array,
+        indices: Array,
+    ) -> Array:
+        """Seeds each run of rows, from int64 `offsets`, by the sequential algorithm.
+
+        `max_rejections` is int32 (problems, k), by the number of centers so far.
+        Completes the (problems x k, d) `centers`, and the (problems, k) `indices` within each run.
+        Returns float64 (problems, 5): the `Totals` of the last pass, or 1s if there was none, the
+        distinct centers, and all centers.
+        """
+
+    @abstractmethod
+    def run_totals(self, distances: Array, weights: Array | None, starts: Array) -> Array:
+        """The float64 (3, runs) `Totals` of each run of rows, from int32 `starts`.
+
+        Without weights, a row may have several distances.
+        """
+
+    @abstractmethod
+    def sampling_rates(
+        self, labels: Array, distances: Array, weights: Array | None, density: Array
+    ) -> Array:
+        """weight x (a + b x distance) in float64, where a and b are the label's line of `density`.
+
+        A row of weight 0 gets 0, whatever its distance.
+        """
+
+    @abstractmethod
+    def remainders(self, labels: Array, k: int) -> Array:
+        """labels % k as int64."""

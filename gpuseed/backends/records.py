@@ -15,6 +15,12 @@ UNMOVED, AT_ZERO, NOT_FINITE = -1, -2, -3
 ZERO_ROW_DISTANCE = 2  # Under cosine, a zero row has similarity 0 to every center.
 MIN_HARTIGAN_SIZE = 16  # All rows move at once, which diverges if smaller clusters count as such.
 SPLIT_STEPS = 6
+UNDERFLOW = 64  # To a seeder, distances up to this many times the smallest normal number are 0.
+
+# The purposes of the random streams.
+FIRST, CHAINS, REJECTION, SAMPLE, TRIALS = range(5)
+STEP_BITS = 32  # A chain's address is a center's number followed by a step,
+PHASE_BITS = 40  # and greedy seeding's is a phase's number followed by a position.
 
 
 def spans(count: int, size: int) -> list[slice]:
@@ -65,11 +71,17 @@ class Pairs(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """Of some rows' distances. Rows of weight 0 count only toward `finite`."""
+    """Of some rows' distances. Rows of weight 0 count only toward `finite`.
 
-    potential: float  # The weighted sum.
-    largest: float
-    finite: bool = True
+    In a batch, a field may be an array with a value for each problem.
+    """
+
+    potential: Any  # The weighted sum.
+    largest: Any
+    finite: Any = True
+
+    def of(self, problem: int) -> Totals:
+        return Totals(*(field[problem].item() if np.ndim(field) else field for field in self))
 
 
 class RngKey(NamedTuple):
@@ -116,6 +128,16 @@ class GreedyParams(NamedTuple):
     stop_at: float
 
 
+class Seeding(NamedTuple):
+    """How `seed_problems` picks. The arrays are on the host, with a line for each problem."""
+
+    purpose: int  # The stream that it reads: CHAINS, REJECTION, TRIALS, or FIRST for random rows.
+    option: int  # In that order: the chain length or 0, nothing, the trials, or the most draws.
+    repeat: bool  # Once distinct rows run out, whether to repeat centers or take unused rows.
+    keys: HostArray  # uint64
+    given: HostArray  # int64: the centers that are in place.
+
+
 class ClusterSums(NamedTuple):
     """Running sums, which only the rows that move update.
 
@@ -132,4 +154,5 @@ class Update(NamedTuple):
 
     centers: Array
     filled: Array  # bool (k,)
-    record: Array  # float64: the sum of squared moves, the clusters not filled, the imprecise ones.
+    # float64 (3, problems): the sum of squared moves, the clusters not filled, the imprecise ones.
+    record: Array

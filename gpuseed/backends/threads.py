@@ -82,6 +82,8 @@ class Threads:
         self, work: Callable[[Item], Result], items: Sequence[Item], max_threads: int = 1 << 10
     ) -> list[Result]:
         """Results in order. Threads take the items in turn, and the calling thread is one."""
+        if len(items) == 1:
+            return [work(items[0])]
         count = min(len(items), max_threads)
         allowed = allowed_threads() if count > 1 else 1  # Read once: another thread may change it.
         if allowed == 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
@@ -13,7 +14,8 @@ from ..backends.records import Array, HostArray, Totals
 from ..executors.base import Executor, Request, on_host
 from ..executors.threads import ThreadExecutor
 from ..progress import Progress
-from .shard import Shard, Summary
+from .problems import Problems, naming
+from .shard import Shard, Summary, part_of
 
 Step = Callable[..., Any]
 
@@ -34,17 +36,52 @@ class Rows:
         )
         self._known_finite = False
         self.dropped_columns = 0  # Of sparse X, beside the d that hold values.
-        self._sparse = None
-        if isinstance(executor, ThreadExecutor) and executor.direct:
-            self._sparse = executor.shards[0].sparse
+        is_direct = isinstance(executor, ThreadExecutor) and executor.direct
+        self.shard = executor.shards[0] if is_direct else None  # type: ignore[attr-defined]
+        self._sparse = self.shard and self.shard.sparse
+        self.problems = None if self.shard is None else self.shard.problems
+        self.count = 1 if self.problems is None else len(self.problems)
         # The values in an average row of `empty`.
         self.stored_width = self._sparse.count_values() // self.summary.n if self._sparse else d
 
     @classmethod
     def of(cls, points: Array, backend: Backend) -> Rows:
         """Rows that are on the backend."""
-        executor = ThreadExecutor([Shard.of(backend.dense(points), backend)], Progress())
-        return cls(executor, points.shape[1], False, backend)
+        return cls._of_shard(Shard.of(backend.dense(points), backend))
+
+    @classmethod
+    def _of_shard(cls, shard: Shard) -> Rows:
+        return cls(ThreadExecutor([shard], Progress()), shard.d, shard.normalize, shard.backend)
+
+    def _cut(self, span: slice, problems: Problems | None) -> Rows:
+        assert self.shard is not None
+        shard = Shard.of(self.shard.view.cut(span), self.backend, self.shard.progress, problems)
+        shard.host_weights = part_of(self.shard.host_weights, span)
+        return self._of_shard(shard)
+
+    def part(self, span: slice) -> Rows:
+        """Some consecutive problems of a batch, in place."""
+        assert self.problems is not None
+        problems, rows = self.problems.part(span)
+        return self._cut(rows, problems)
+
+    @contextmanager
+    def alone(self, problem: int) -> Iterator[Rows]:
+        """One problem as a single call sees it. In a batch, errors in the block name it."""
+        if self.problems is None:
+            yield self
+            return
+        with naming(self.problems.first + problem):
+            yield self._cut(self.problems.part(slice(problem, problem + 1))[1], None)
+
+    @property
+    def positive(self) -> HostArray:
+        """Each problem's rows of positive weight."""
+        if self.problems is None or self.shard is None:
+            return np.array([self.summary.positive])
+        if self.shard.host_weights is None or self.summary.positive == self.summary.n:
+            return self.problems.sizes
+        return self.problems.sums(self.shard.host_weights > 0).astype(np.int64)
 
     @property
     def is_sparse(self) -> bool:
@@ -105,6 +142,13 @@ class Rows:
 
     def check(self, totals: Totals) -> Totals:
         """Refuses rows that are not finite, and distances too large for the compute dtype."""
+        if self.problems is not None:
+            for b in np.flatnonzero(
+                ~np.logical_and(totals.finite, totals.potential < np.inf)
+            ).tolist():
+                with self.alone(b) as rows:
+                    rows.check(totals.of(b))
+            return totals
         if not (totals.finite and totals.potential < np.inf) and not self._known_finite:
             for row, first in zip(self.each(Shard.first_not_finite), self.first_rows, strict=False):
                 if row is not None:
@@ -128,6 +172,8 @@ def running_sums(masses: list[float]) -> HostArray:
 
 
 def combined(parts: list[Totals]) -> Totals:
+    if len(parts) == 1:
+        return parts[0]
     potentials, largest, finite = zip(*parts, strict=True)
     return Totals(float(running_sums(list(potentials))[-1]), max(largest), all(finite))
 

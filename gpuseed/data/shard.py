@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backends.interface import Backend
-from ..backends.records import Array, HostArray, StridedView, spans
+from ..backends.records import Array, HostArray, StridedView, Tasks, spans
 from ..backends.sparse_rows import SparseRows
 from ..progress import Progress
 from .matrices import DeviceMatrix, HostMatrix, Matrix, SparseMatrix
+from .problems import Problems
 from .sparse import SparseBlock
 
 MAX_BLOCK_ROWS = 1 << 30  # Backends number a block's rows in 32 bits.
@@ -45,16 +46,29 @@ class Shard:
         self.progress = progress or Progress()
         self.host_weights = weights
         self._packed = packed
+        self.problems: Problems | None = None  # If the rows are a batch. They are then one block.
         # Python 3.11's cached_property has one lock for all shards, which a fork could inherit.
         self._weights = self._weight_table = None
 
     @classmethod
-    def of(cls, rows: StridedView, backend: Backend, progress: Progress | None = None) -> Shard:
+    def of(
+        cls,
+        rows: StridedView,
+        backend: Backend,
+        progress: Progress | None = None,
+        problems: Problems | None = None,
+    ) -> Shard:
         """Rows that are on the backend."""
         (values, element), context = rows[:2], backend.context
         on_host = SparseBlock if isinstance(values, SparseRows) else HostMatrix
         matrix = DeviceMatrix(values, element, context) if context else on_host(values, element)
-        return cls(matrix, None, rows.normalize, backend, progress, rows.packed)
+        shard = cls(matrix, None, rows.normalize, backend, progress, rows.packed)
+        shard.problems = problems
+        return shard
+
+    def tasks(self, centers: Array) -> Tasks | None:
+        """For each row to meet the centers of its own problem."""
+        return None if self.problems is None else self.problems.tasks(centers)
 
     @property
     def summary(self) -> Summary:
@@ -87,7 +101,8 @@ class Shard:
         return mine.device == its.device and mine.stream.ptr == its.stream.ptr
 
     @property
-    def _view(self) -> StridedView:
+    def view(self) -> StridedView:
+        """Of rows that are in place."""
         return StridedView(self.matrix.values, self.matrix.element, self.normalize, self._packed)
 
     def _slabs(self) -> list[slice]:
@@ -102,9 +117,9 @@ class Shard:
         """One pass. A block is valid until the next is asked for."""
         matrix = self.matrix
         if self.in_place and self.n <= MAX_BLOCK_ROWS:
-            yield slice(0, self.n), self._view
+            yield slice(0, self.n), self.view
         elif self.in_place:
-            yield from ((span, self._view.cut(span)) for span in spans(self.n, MAX_BLOCK_ROWS))
+            yield from ((span, self.view.cut(span)) for span in spans(self.n, MAX_BLOCK_ROWS))
         else:
             slabs = self._slabs()
             for turn, values in enumerate(self.backend.stream(matrix.read, slabs, matrix.pinned)):
@@ -123,7 +138,7 @@ class Shard:
         backend, matrix = self.backend, self.matrix
         out = backend.empty((len(indices), self.d)) if out is None else out
         if self.in_place and not matrix.on_disk:
-            return backend.load(self._view, backend.upload(indices), out)
+            return backend.load(self.view, backend.upload(indices), out)
         wanted = backend.download(indices)
         height = max(1, backend.tuning.scratch_bytes // (self.d * out.itemsize))
         for span in spans(len(wanted), height):
@@ -141,15 +156,16 @@ class Shard:
             self.backend.load(block, out=rows[span])
         return rows
 
-    def keep_close(self) -> None:
+    def keep_close(self, always: bool = False) -> None:
         """Before many passes, moves rows for good if there is room: from the host to a GPU, or
-        from a format that must be decoded, such as HDF5, to memory."""
+        from a format that must be decoded, such as HDF5, to memory. With `always`, they end up in
+        place whatever it takes."""
         backend, matrix = self.backend, self.matrix
-        is_cheap_to_read = matrix.on_disk or not matrix.remote
+        is_cheap_to_read = not always and (matrix.on_disk or not matrix.remote)
         if self.in_place or not self.n or (backend.context is None and is_cheap_to_read):
             return
         dtype = matrix.read(slice(0, 1)).dtype.newbyteorder("=")
-        if not backend.can_copy(self.n * self.d * dtype.itemsize):
+        if not (always or backend.can_copy(self.n * self.d * dtype.itemsize)):
             return
         values = backend.empty(matrix.shape, dtype)
         for span, block in self.blocks():
@@ -163,7 +179,7 @@ class Shard:
     def keep_packed(self, centers: Array) -> None:
         """Keeps the backend's compact copy of resident rows, if it makes one."""
         if self.in_place and 0 < self.n <= MAX_BLOCK_ROWS and self._packed is None:
-            self._packed = self.backend.pack(self._view, self.backend.upload(centers)).packed
+            self._packed = self.backend.pack(self.view, self.backend.upload(centers)).packed
 
     def first_not_finite(self) -> int | None:
         matrix = self.matrix

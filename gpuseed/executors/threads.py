@@ -33,6 +33,8 @@ class ThreadExecutor(Executor):
         return reply
 
     def ask(self, requests: dict[int, Request]) -> list[Any]:
+        if self.direct:
+            return [self._answer(0, request) for request in requests.values()]
         queues: dict[int | None, list[int]] = {}
         for member in requests:
             context = self.shards[member].backend.context

@@ -20,8 +20,8 @@ def missed_share(probed: HostArray) -> float:
 
 
 class NeighbourLists:
-    def __init__(self, backend: Backend, k: int) -> None:
-        self._backend, self._k = backend, k
+    def __init__(self, backend: Backend, k: int, problems: int) -> None:
+        self._backend, self._k, self._problems = backend, k, problems
         self._length = self._fitted(backend.tuning.neighbours)
         self._lists: Array = None
         self._swaps: Swaps | None = None
@@ -36,15 +36,18 @@ class NeighbourLists:
         backend, self._turn = self._backend, turn
         if turn == 1:
             self._next_probe = FIRST_PROBE
-        length = 2 if self._length == self._k else self._length
+        length = self._length
+        if length == self._k:
+            self._lists = self._swaps = None
+            return
         self._uses += 1
         is_due = self._uses <= 2 or self._uses % RENEWAL_TURNS == 0
         if is_due or self._lists is None or self._lists.shape[1] != length:
-            self._lists = neighbour_lists(backend, centers, length)
+            self._lists = neighbour_lists(backend, centers, length, problems=self._problems)
         elif self._swaps is not None:  # The centers that moved take the lists of their new homes.
             theirs = backend.take(self._lists, backend.upload(self._swaps.split))
             backend.put(self._lists, backend.upload(self._swaps.removed), theirs)
-        self._swaps = swaps if self._length < self._k else None
+        self._swaps = swaps
         if self._swaps is not None:
             # The rows of a split cluster must see its new half. Those of a removed one find its
             # neighbours in their list. Swaps take the last two places in turn.
@@ -53,11 +56,14 @@ class NeighbourLists:
             backend.put(self._lists.reshape(-1), backend.upload(places), added)
 
     def for_tasks(self) -> Array | None:
-        return self._lists if self._length < self._k else None
+        return self._lists
 
-    def nearest_others(self) -> Array:
-        places = self._backend.upload(np.arange(self._k) * self._lists.shape[1] + 1)
-        return self._backend.take(self._lists.reshape(-1), places)
+    def nearest_others(self, centers: Array) -> Array:
+        backend, lists = self._backend, self._lists
+        if lists is None:
+            lists = neighbour_lists(backend, centers, 2, problems=self._problems)
+        places = backend.upload(np.arange(1, lists.size, lists.shape[1]))
+        return backend.take(lists.reshape(-1), places)
 
     @property
     def wants_probe(self) -> bool:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 import numpy as np
 
 from ...backends.records import Array, HostArray, Totals
@@ -9,72 +12,80 @@ from ...data.rows import Rows
 from ...data.shard import Shard, part_of
 from ..distances import assign, distances_to_first, totals_of
 from .means import Fit, Means, Options, new_totals
+from .training import Training, drop_finished
 
-LABELS = "Lloyd's labels"
+STATES = "Lloyd's rows", "Lloyd's labels"
 
 
-def lloyd(rows: Rows, centers: Array, options: Options, tolerance: float) -> Fit:
-    """Stops when the centers' squared moves sum to at most `tolerance`."""
-    backend, callback, distinct = rows.backend, options.callback, len(centers)
+def lloyd(rows: Rows, centers: Array, options: Options, tolerance: HostArray) -> Fit:
+    """A problem stops when its centers' squared moves sum to at most its `tolerance`."""
+    backend, callback, k = rows.backend, options.callback, len(centers) // rows.count
     if backend.tuning.lloyd_packs_rows and options.max_iter > 1:
         rows.keep_packed(centers)
-    means = Means(
-        rows, centers, lambda references: rows.total(_recount, references, reads=(LABELS,))
-    )
-    rows.forget(LABELS)
-    iteration = 0
-    while iteration < options.max_iter:
+    means = Means(rows, centers, functools.partial(rows.total, recount, reads=STATES))
+    iterations, distinct = np.zeros(rows.count, int), np.full(rows.count, k)
+    inertia, iteration = np.zeros(rows.count), 0
+    while iteration < options.max_iter and np.count_nonzero(means.running):
         wants_inertia = callback is not None or not iteration
-        change, inertia, not_finite = rows.total(
-            _relabel,
-            means.centers,
-            means.sums.references,
-            wants_inertia,
-            reads=(LABELS,),
-            writes=LABELS,
-        )
-        rows.check(Totals(inertia, 0, not not_finite))
-        # The inertia of an iteration's centers is known only once the next has labelled the rows.
+        operands = means.centers, means.sums.references, wants_inertia
+        change, found, not_finite = rows.total(relabel, *operands, reads=STATES, writes=STATES[1])
+        if wants_inertia:
+            rows.check(Totals(found, 0, np.logical_not(not_finite)))
+            # The inertia of an iteration's centers is known once the next has labelled the rows.
+            inertia = np.where(iterations == iteration, found, inertia)
         if callback and iteration and callback(iteration, means.centers, inertia):
             callback = None
             break
+        drop_finished(rows, STATES, means.running, means.centers)
         iteration += 1
+        iterations += means.running
         record = means.confirm(backend.download(means.move(change)))
         del change  # It is at least as large as the centers.
-        distinct, refilled = len(centers), False
-        if record.empty:
-            distinct, refilled = means.refill(options.key + (iteration << 32))
+        goes_on = record.shift > tolerance
+        distinct[means.running] = k
+        if np.count_nonzero(record.empty):
+            wanted = record.empty > 0
+            counts, refilled = means.refill(options.keys + np.uint64(iteration << 32), wanted)
+            distinct, goes_on = np.where(wanted, counts, distinct), goes_on | refilled
+        means.run_only(means.running & goes_on)
         options.progress.reach(iteration)
-        if record.shift <= tolerance and not refilled:
-            break
-    rows.forget(LABELS)
-    last_inertia = (
-        assign(rows, means.centers).potential if options.wants_labels or callback else None
-    )
-    if callback and last_inertia is not None:
-        callback(iteration, means.centers, last_inertia)
-    return Fit(means.centers, last_inertia, iteration, distinct)
+    for state in STATES:
+        rows.forget(state)
+    if not (options.wants_labels or callback):
+        return Fit(means.centers, None, iterations, distinct)
+    inertia = np.atleast_1d(assign(rows, means.centers).potential)
+    if callback:
+        callback(iteration, means.centers, inertia)
+    return Fit(means.centers, inertia, iterations, distinct)
 
 
-def _relabel(
-    shard: Shard, previous: Array | None, centers: Array, references: Array, wants_inertia: bool
-) -> tuple[Array, tuple[Array, float, int]]:
-    backend = shard.backend
+def relabel(
+    shard: Shard,
+    training: Training | None,
+    previous: Array | None,
+    centers: Array,
+    references: Array,
+    wants_inertia: bool,
+) -> tuple[Array, tuple[Array, Any, Any]]:
+    """Replies with the change of the sums, the inertia, and whether any distance is not finite."""
+    training = training or Training(None, shard.weights)
+    shard, backend = training.rows_of(shard), shard.backend
     previous, centers, references = map(backend.upload, (previous, centers, references))
     labels, distances = backend.empty(shard.n, np.int32), backend.empty(shard.n)
-    change = new_totals(backend, references)
+    change, tasks = new_totals(backend, references), shard.tasks(centers)
     for span, block in shard.blocks():
-        backend.nearest(
-            block, centers, distances[span], labels[span], report=shard.progress.scanned
-        )
-        moves = part_of(shard.weights, span), part_of(previous, span), labels[span]
+        out = distances[span], labels[span]
+        backend.nearest(block, centers, *out, tasks=tasks, report=shard.progress.scanned)
+        moves = part_of(training.weights, span), part_of(previous, span), out[1]
         backend.add_moves(block, *moves, references, change)
-    totals = totals_of(shard, distances) if wants_inertia else Totals(0, 0)
-    return labels, (change, totals.potential, int(not totals.finite))
+    totals = totals_of(shard, distances, training.weights) if wants_inertia else Totals(0, 0)
+    return labels, (change, totals.potential, 1 - totals.finite)
 
 
-def _recount(shard: Shard, labels: Array, references: Array) -> Array:
-    return add_up(shard, shard.weights, shard.backend.upload(labels), references)
+def recount(shard: Shard, training: Training | None, labels: Array, references: Array) -> Array:
+    training = training or Training(None, shard.weights)
+    labels = shard.backend.upload(labels)
+    return add_up(training.rows_of(shard), training.weights, labels, references)
 
 
 def add_up(shard: Shard, weights: Array | None, labels: Array | None, references: Array) -> Array:
@@ -87,23 +98,29 @@ def add_up(shard: Shard, weights: Array | None, labels: Array | None, references
     return totals
 
 
-def mean_variance(rows: Rows) -> float:
-    """Of the columns, as in scikit-learn's tolerance: rows of any positive weight count once."""
+def mean_variance(rows: Rows) -> HostArray:
+    """Of each problem's columns, as in scikit-learn: rows of any positive weight count once."""
     counts, means, squares = map(np.array, zip(*rows.each(_spread), strict=True))
+    total = np.maximum(counts.sum(axis=0), 1)
+    mean = ((counts / total)[..., None] * means).sum(axis=0)
+    between = counts * np.square(means - mean).sum(axis=-1)
+    return (squares + between).sum(axis=0) / (total * (rows.d + rows.dropped_columns))
+
+
+def _spread(shard: Shard) -> tuple[HostArray, HostArray, HostArray]:
+    """For each problem: the rows that count, their mean, and their squared distances to it."""
+    backend, problems, weights = shard.backend, shard.problems, None
+    firsts = np.zeros(1, int) if problems is None else problems.offsets[:-1]
+    if shard.host_weights is not None:
+        counted = shard.host_weights > 0
+        weights = backend.upload(counted.astype(np.float64))
+        firsts = firsts + [counted[first:].argmax() for first in firsts]
+    references = shard.gather(firsts)
+    totals = add_up(shard, weights, None if problems is None else problems.owners(), references)
+    totals, references = backend.download_all([totals, references])
+    counts = totals[:, -2]
     if not counts.any():
-        return 0.0
-    between = counts @ np.square(means - np.average(means, axis=0, weights=counts)).sum(axis=1)
-    return float(squares.sum() + between) / (counts.sum() * (rows.d + rows.dropped_columns))
-
-
-def _spread(shard: Shard) -> tuple[float, HostArray, float]:
-    """How many rows count, their mean, and the sum of their squared distances to it."""
-    backend, counted = shard.backend, None if shard.host_weights is None else shard.host_weights > 0
-    weights = None if counted is None else backend.upload(counted.astype(np.float64))
-    first = shard.gather(np.array([0 if counted is None else counted.argmax()]))
-    *sums, count, _ = backend.download(add_up(shard, weights, None, first))[0]
-    if not count:
-        return 0.0, np.zeros(shard.d), 0.0
-    mean = backend.download(first)[0] + np.divide(sums, count)
-    distances = distances_to_first(shard, mean[None].astype(backend.compute_dtype))
-    return count, mean, backend.totals(backend.mass_table(weights, distances)).potential
+        return counts, np.zeros(references.shape), counts
+    means = references + totals[:, :-2] / np.maximum(counts, 1)[:, None]
+    distances = distances_to_first(shard, means.astype(backend.compute_dtype))
+    return counts, means, np.atleast_1d(totals_of(shard, distances, weights).potential)

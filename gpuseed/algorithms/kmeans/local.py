@@ -12,19 +12,27 @@ import math
 import numpy as np
 
 from ...backends.records import ZERO_ROW_DISTANCE, Array, HostArray, Totals
+from ...data.problems import clusters_of, select
 from ...data.rows import Rows
 from ..distances import assign
 from . import passes
 from .lists import NeighbourLists, missed_share
+from .lloyd import recount, relabel
 from .means import Fit, Means, Options, Record
 from .phases import BOLD_SWAPS, HARTIGAN, PLAIN, SWAPS, Phase, Schedule
 from .samples import all_rows, density_for, draw_sample, sample_sizes
 from .swaps import Costs, Swaps, find_swaps, sample_clusters
+from .training import drop_finished
 
 EVERYONE, COVERAGE, SAMPLE, LABELS = "training rows", "coverage", "sample", "local labels"
 
 MIN_STAGE_ITERATIONS = 4
 SAMPLE_TOL = 1 / 16  # As a share of a sample's own excess inertia, which a larger one removes.
+# In clusters of more rows than both of these, Hartigan's rule gains less than it costs.
+HARTIGAN_ROWS, HARTIGAN_ROWS_PER_COLUMN = 200, 8
+MAX_PLAIN_COLUMNS = 32  # Up to here, exact distances cost no more than estimates.
+# A problem this small needs few swaps, and each round of them costs several iterations.
+SMALL_K, SMALL_N = 32, 10_000
 CLEAR_GAIN = 0.95  # A run that ends below this share of its seeds' estimated inertia has won.
 
 
@@ -32,46 +40,55 @@ def local_search(rows: Rows, seeds: Array, options: Options) -> Fit:
     search = _Search(rows, seeds, options)
     search.run()
     centers, inertia, target = search.centers, None, CLEAR_GAIN * search.seeds_inertia
-    is_clear = search.inertia < target
-    if options.wants_labels or not is_clear:
-        inertia = assign(rows, centers).potential
-    if inertia is not None and not inertia < target:
-        if (seeds_inertia := assign(rows, seeds).potential) < inertia:
-            centers, inertia = seeds, seeds_inertia
-        else:
+    if options.wants_labels or not (search.inertia < target).all():
+        inertia = np.atleast_1d(assign(rows, centers).potential)
+    if inertia is not None and not (inertia < target).all():
+        seeds_inertia = assign(rows, seeds).potential
+        lost, inertia = seeds_inertia < inertia, np.minimum(seeds_inertia, inertia)
+        centers = select(rows.backend, lost, seeds, centers)
+        if not lost.all():
             assign(rows, centers)
-    return Fit(centers, inertia, search.iteration, search.distinct)
+    return Fit(centers, inertia, search.iterations, search.distinct)
 
 
 class _Search:
+    """The problems of a batch iterate in step. Inertias here are estimates, one for each."""
+
     def __init__(self, rows: Rows, seeds: Array, options: Options) -> None:
         self.rows, self.backend, self.options = rows, rows.backend, options
-        self.centers, self.k = seeds, len(seeds)
-        self.iteration, self.distinct, self.stopped = 0, self.k, False
-        self.inertia = self.seeds_inertia = math.nan  # Estimates.
-        self._lists = NeighbourLists(self.backend, self.k)
-        self._tree = passes.Descent(self.backend, seeds, options.key)
-        self._prospects = np.ones(self.k)
-        self._generator = np.random.default_rng(options.key)
+        self.centers, self.k, count = seeds, len(seeds) // rows.count, rows.count
+        self.iterations, self.distinct = np.zeros(count, int), np.full(count, self.k)
+        self.inertia = self.seeds_inertia = np.full(count, math.nan)
+        self._iteration, self._stopped = 0, False
+        self._is_small = self.k <= SMALL_K and rows.summary.positive <= SMALL_N * count
+        max_size = max(HARTIGAN_ROWS, HARTIGAN_ROWS_PER_COLUMN * rows.d)
+        self._wants_hartigan = rows.positive < max_size * self.k
+        self._lists = NeighbourLists(self.backend, self.k, count)
+        self._tree = passes.Descent(self.backend, seeds, options.keys)
+        self._prospects = np.ones(len(seeds))
+        self._generator = np.random.default_rng(options.keys[0])
 
     def run(self) -> None:
         rows, options = self.rows, self.options
         n, self._zero_weight = rows.total(all_rows, writes=EVERYONE)
-        sizes = sample_sizes(rows, n, self.k, options.tol)
+        sizes = sample_sizes(rows, n / rows.count, self.k, options.tol)
         sizes = sizes[-max(1, options.max_iter // MIN_STAGE_ITERATIONS) :]
         if sizes[0] is not None:
-            reply = rows.total(passes.cover, *self._descent(n), reads=(EVERYONE,), writes=COVERAGE)
-            inertias, weights = self._note_first_labels(*reply)
+            how = self._descent(n)
+            sums, probed = rows.total(passes.cover, *how, reads=(EVERYONE,), writes=COVERAGE)
+            inertias, weights = self.backend.download(sums).T[:2].reshape(2, -1, self.k)
+            self._note_first_labels(inertias.sum(axis=1), probed)
         for stage, size in enumerate(sizes):
             if size is None:
                 rows.forget(COVERAGE)
                 rows.forget(SAMPLE)
                 rows.keep_packed(self.centers)
             else:
-                drawn = density_for(size, inertias, weights), self.centers, options.key + stage
+                key = int(options.keys[0]) + stage
+                drawn = density_for(size, inertias, weights), self.centers, key
                 rows.each(draw_sample, *drawn, reads=(EVERYONE, COVERAGE), writes=SAMPLE)
             stages_left = len(sizes) - stage
-            last = self.iteration + (options.max_iter - self.iteration) // stages_left
+            last = self._iteration + (options.max_iter - self._iteration) // stages_left
             self._reads = EVERYONE if size is None else SAMPLE, LABELS
             # A sample needs no finish: a larger one follows, or its clusters are so large that
             # Hartigan's rule is the plain one.
@@ -80,8 +97,10 @@ class _Search:
                 if size is None
                 else [BOLD_SWAPS, SWAPS][min(stage, 1) :]
             )
-            self._run_stage(size or n, last, phases, stages_left == 1)
-            if self.stopped:
+            if self._is_small:
+                phases = [phase for phase in phases if phase is not BOLD_SWAPS]
+            self._run_stage(size * rows.count if size else n, last, phases, stages_left == 1)
+            if self._stopped:
                 break
         for state in EVERYONE, COVERAGE, SAMPLE, LABELS:
             rows.forget(state)
@@ -89,70 +108,90 @@ class _Search:
     def _descent(self, size: int) -> tuple[tuple[passes.Level, ...], float]:
         """Its levels, and the share of rows to probe, so that the seeds' inertia is known."""
         levels = self._tree.levels(self.centers)
-        probes = len(levels) > 1 and math.isnan(self.seeds_inertia)
+        probes = len(levels) > 1 and math.isnan(self.seeds_inertia[0])
         return levels, probes * passes.PROBED_ROWS / size
 
-    def _note_first_labels(self, sums: Array, probed: HostArray) -> tuple[HostArray, HostArray]:
-        """Returns each cluster's inertia and weight."""
-        inertias, weights = self.backend.download(sums).T[:2]
-        self.inertia = self.rows.check(Totals(float(inertias.sum()), 0)).potential
-        self._inertias = inertias
-        if math.isnan(self.seeds_inertia):
+    def _note_first_labels(self, inertia: HostArray | float, probed: HostArray) -> None:
+        self.inertia = self.rows.check(Totals(np.atleast_1d(inertia), 0)).potential
+        if math.isnan(self.seeds_inertia[0]):
             self.seeds_inertia = self.inertia * (1 - missed_share(probed))
-        return inertias, weights
 
     def _run_stage(self, size: int, last: int, phases: list[Phase], is_last: bool) -> None:
         """Iterates on about `size` training rows, up to the iteration `last`."""
-        rows, lists = self.rows, self._lists
-        tol = self.options.tol if is_last else max(self.options.tol, SAMPLE_TOL * self.k / size)
-        means = Means(
-            rows, self.centers, functools.partial(rows.total, passes.recount, reads=self._reads)
-        )
+        rows, backend, lists, tol = self.rows, self.backend, self._lists, self.options.tol
+        tol = tol if is_last else max(tol, SAMPLE_TOL * len(self.centers) / size)
+        means = Means(rows, self.centers, functools.partial(rows.total, recount, reads=self._reads))
         change, *reply = rows.total(
             passes.first_labels, *self._descent(size), reads=self._reads[:1], writes=LABELS
         )
         self._note_first_labels(*reply)
-        record = means.confirm(self.backend.download(means.move(change)))
+        self._sums: HostArray | None = None  # The last of `Backend.reassign`.
+        record = means.confirm(backend.download(means.move(change)))
         del change  # It is at least as large as the centers.
         self._end_iteration(means)
 
-        schedule, best = Schedule(phases, tol, self.inertia), (math.inf, means.centers)
-        turn, swaps = 0, None
-        while self.iteration < last and not (self.stopped or schedule.is_over):
-            turn, left = turn + 1, last - self.iteration
-            phase = schedule.phase(left)
+        schedule = Schedule(phases, tol, self.inertia, self._wants_hartigan)
+        best, lowest = means.centers, np.full(rows.count, math.inf)
+        turn, next_swaps, swaps, refilled = 0, 2, None, np.zeros(rows.count, bool)
+        while self._iteration < last and not self._stopped and np.count_nonzero(schedule.running):
+            if means.running is not schedule.running:
+                refilled |= self._finish(means, record, means.running & ~schedule.running)
+                means.run_only(schedule.running)
+                drop_finished(rows, self._reads, schedule.running, means.centers)
+            turn, left = turn + 1, last - self._iteration
+            schedule.fit_into(left)
             lists.prepare(means.centers, turn, swaps)
             measured = means.centers = self._swapped(means.centers, swaps)
-            uses_hartigan = phase.uses_hartigan and (left > 1 or not is_last)
-            will_swap = phase.discount is not None and turn % 2 == 0 and left > 2
-            record, costs = self._iterate(means, size, uses_hartigan, will_swap)
+            hartigan = schedule.uses_hartigan if left > 1 or not is_last else None
+            will_swap = schedule.makes_swaps and turn >= next_swaps and left > 2
+            record, costs = self._iterate(means, size, hartigan, will_swap)
             self._end_iteration(means)
-            best = min(best, (self.inertia, measured), key=lambda pair: pair[0])
-            schedule.note(self.inertia, after_swaps=swaps is not None)
+            best = select(backend, self.inertia < lowest, measured, best)
+            lowest = np.minimum(self.inertia, lowest)
+            schedule.note(self.inertia, None if swaps is None else self._problems_of(swaps))
             swaps = None
-            if costs is not None and not (self.stopped or schedule.is_over):
-                discount = schedule.phase(left).discount
-                if discount is not None:
-                    how = discount, self._prospects, self._generator
-                    swaps = find_swaps(rows, self._reads, costs, *how)
+            if costs is not None and schedule.makes_swaps and not self._stopped:
+                how = schedule.discounts, self._prospects, self._generator
+                swaps = find_swaps(rows, self._reads, costs, *how)
+                next_swaps = turn + 2
+                if self._is_small:
+                    next_swaps = 2 * turn
+                    schedule.end_swaps(~self._problems_of(swaps))
+            if swaps is None and np.count_nonzero(record.shift) < rows.count:
+                schedule.finish((record.shift == 0) & (schedule.discounts == 0))
 
-        if is_last or self.stopped:
-            if record.empty:
-                self.distinct = self._refill(means, int(record.empty))
-            elif best[0] < self.inertia * (1 - tol):  # Swaps can do harm.
-                self.inertia, means.centers = best
+        if is_last or self._stopped:
+            refilled |= self._finish(means, record, means.running)
+            harmed = (lowest < self.inertia * (1 - tol)) & ~refilled  # By swaps.
+            means.centers = select(backend, harmed, best, means.centers)
+            self.inertia = np.where(harmed, lowest, self.inertia)
         self.centers = means.centers
 
-    def _refill(self, means: Means, empty: int) -> int:
+    def _problems_of(self, swaps: Swaps | None) -> HostArray:
+        has_swaps = np.zeros(self.rows.count, bool)
+        if swaps is not None:
+            has_swaps[swaps.split // self.k] = True
+        return has_swaps
+
+    def _finish(self, means: Means, record: Record, ended: HostArray) -> HostArray:
+        """Leaves no cluster of these problems empty. Returns which of them had any."""
+        wanted = ended & (record.empty > 0)
+        if np.count_nonzero(wanted):
+            self.distinct = np.where(wanted, self._refill(means, wanted, record), self.distinct)
+        return wanted
+
+    def _refill(self, means: Means, wanted: HostArray, record: Record) -> HostArray:
         """Draws the missing centers from the worst clusters if it can, to spare an exact pass."""
-        counts = np.diff(
-            self.backend.download(self.rows.total(passes.label_starts, self.k, reads=self._reads))
-        )
-        worst = np.argsort(-self._inertias, kind="stable")[: 2 * empty]
-        pool = sample_clusters(self.rows, self._reads, worst[counts[worst] > 0], counts, 0.5)[0]
-        if len(pool) and means.refill(self.options.key, Rows.of(pool, self.backend))[0] == self.k:
-            return self.k
-        return means.refill(self.options.key)[0]
+        rows, keys = self.rows, self.options.keys
+        if rows.count == 1 and self._sums is not None:
+            inertias, _, _, counts = self._sums.T
+            worst = np.argsort(-inertias, kind="stable")[: 2 * int(record.empty[0])]
+            pool = sample_clusters(rows, self._reads, worst[counts[worst] > 0], counts, 0.5)[0]
+            if len(pool):
+                distinct = means.refill(keys, wanted, Rows.of(pool, self.backend))[0]
+                if distinct == self.k:
+                    return distinct
+        return means.refill(keys, wanted)[0]
 
     def _swapped(self, centers: Array, swaps: Swaps | None) -> Array:
         if swaps is None:
@@ -162,34 +201,48 @@ class _Search:
         return centers
 
     def _iterate(
-        self, means: Means, size: int, uses_hartigan: bool, wants_costs: bool
+        self, means: Means, size: int, hartigan: HostArray | None, wants_costs: bool
     ) -> tuple[Record, Costs | None]:
-        backend, lists = self.backend, self._lists
-        weights = means.cluster_weights() if uses_hartigan else None
-        operands = means.centers, means.sums.references, lists.for_tasks(), weights
-        probe_share = lists.wants_probe * passes.PROBED_ROWS / size
-        change, sums, starts, probed = self.rows.total(
-            passes.relabel, operands, probe_share, reads=self._reads, writes=LABELS
-        )
-        lists.note_probe(probed)
-        wanted = [means.move(change), sums]
-        if wants_costs:
-            heirs, gaps = lists.nearest_others(), backend.empty(self.k)
-            backend.paired_distances(backend.dense(means.centers), means.centers, heirs, gaps)
-            wanted += gaps, starts, heirs
-        record, sums, *others = backend.download_all(wanted)
-        self.inertia = self.rows.check(Totals(float(sums[:, 0].sum()), 0)).potential
-        self._inertias = sums[:, 0]
-        costs = None
-        if wants_costs:
-            (inertias, losses, weights), (gaps, starts, heirs) = sums.T, others
-            costs = Costs(inertias, losses, weights, np.diff(starts), heirs, gaps)
+        """`hartigan` says which problems follow Hartigan's rule."""
+        rows, backend, lists, costs = self.rows, self.backend, self._lists, None
+        operands, states = (means.centers, means.sums.references), self._reads
+        weights = None if hartigan is None else self._hartigan_weights(means, hartigan)
+        is_plain = weights is None and not wants_costs and lists.for_tasks() is None
+        if is_plain and rows.d <= MAX_PLAIN_COLUMNS:
+            change, inertia, _ = rows.total(relabel, *operands, True, reads=states, writes=LABELS)
+            record = backend.download(means.move(change))
+        else:
+            probe_share = lists.wants_probe * passes.PROBED_ROWS / size
+            how = (*operands, lists.for_tasks(), weights), probe_share
+            change, sums, probed = rows.total(passes.relabel, *how, reads=states, writes=LABELS)
+            lists.note_probe(probed)
+            wanted = [means.move(change), sums]
+            if wants_costs:
+                heirs, gaps = lists.nearest_others(means.centers), backend.empty(len(means.centers))
+                backend.paired_distances(backend.dense(means.centers), means.centers, heirs, gaps)
+                wanted += gaps, heirs
+            record, sums, *others = backend.download_all(wanted)
+            self._sums, inertia = sums, np.add.reduce(sums[:, 0].reshape(-1, self.k), axis=1)
+            if wants_costs:
+                costs = Costs(*sums.T, *others)
+        self.inertia = np.where(means.running, inertia, self.inertia)
+        if not np.add.reduce(self.inertia) < math.inf:
+            rows.check(Totals(self.inertia, 0))
         return means.confirm(record), costs
 
+    def _hartigan_weights(self, means: Means, wanted: HostArray) -> Array | None:
+        """In an endless cluster, the rule is the plain one."""
+        count, backend = np.count_nonzero(wanted), self.backend
+        weights = means.cluster_weights() if count else None
+        if 0 < count < len(wanted):
+            plain = clusters_of(np.flatnonzero(~wanted), self.k)
+            backend.put(weights, *map(backend.upload, (plain, np.full(len(plain), 1e300))))
+        return weights
+
     def _end_iteration(self, means: Means) -> None:
-        self.iteration += 1
-        self.options.progress.reach(self.iteration)
+        self._iteration += 1
+        self.iterations += means.running
+        self.options.progress.reach(self._iteration)
         if self.options.callback:
-            self.stopped = self.options.callback(
-                self.iteration, means.centers, self.inertia + ZERO_ROW_DISTANCE * self._zero_weight
-            )
+            inertia = self.inertia + ZERO_ROW_DISTANCE * self._zero_weight
+            self._stopped = self.options.callback(self._iteration, means.centers, inertia)

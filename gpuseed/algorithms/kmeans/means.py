@@ -12,7 +12,7 @@ from ...backends.records import Array, ClusterSums, HostArray, Update
 from ...data.rows import Rows
 from ...progress import Progress
 from ..seeding.bounds import BOUNDS
-from ..seeding.seed import kmeanspp, seed
+from ..seeding.seed import complete, kmeanspp
 
 MAX_RECOUNTS = 24  # Each gains about 16 digits.
 
@@ -20,24 +20,28 @@ MAX_RECOUNTS = 24  # Each gains about 16 digits.
 class Options(NamedTuple):
     max_iter: int
     tol: float
-    key: int
+    keys: HostArray  # uint64, for each problem.
     progress: Progress
-    # Takes the iteration, the centers and their inertia. True stops the run.
-    callback: Callable[[int, Array, float], bool] | None
+    # Takes the iteration, the centers and each problem's inertia. True stops the run.
+    callback: Callable[[int, Array, HostArray], bool] | None
     wants_labels: bool
 
 
 class Fit(NamedTuple):
+    """All but the centers have a value for each problem."""
+
     centers: Array
-    inertia: float | None  # None if the rows were not labelled.
-    iterations: int
-    distinct: int  # Clusters that the distinct rows could fill.
+    inertia: HostArray | None  # None if the rows were not labelled.
+    iterations: HostArray
+    distinct: HostArray  # Clusters that the distinct rows could fill.
 
 
 class Record(NamedTuple):
-    shift: float  # The sum of the centers' squared moves.
-    empty: float
-    imprecise: float
+    """Of each problem."""
+
+    shift: HostArray  # The sum of the centers' squared moves.
+    empty: HostArray
+    imprecise: HostArray
 
 
 def new_totals(backend: Backend, references: Array) -> Array:
@@ -62,10 +66,18 @@ class Means:
         self._rows, self._backend, self._recount = rows, rows.backend, recount
         self.centers = self._before = centers
         self.sums = empty_sums(self._backend, centers)
+        self.running, self._running = np.ones(rows.count, bool), None
+        self.run_only(self.running)
+
+    def run_only(self, running: HostArray) -> None:
+        """The centers of the other problems stay as they are from now on."""
+        if len(running) > 1 and (self._running is None or (running != self.running).any()):
+            self._running = self._backend.upload(running)
+        self.running = running
 
     def _updated(self, change: Array) -> Update:
-        backend, normalize = self._backend, self._rows.normalize
-        update = backend.update_centers(self.sums, backend.upload(change), self._before, normalize)
+        how = self._before, self._rows.normalize, self._running
+        update = self._backend.update_centers(self.sums, self._backend.upload(change), *how)
         self.centers, self._filled = update.centers, update.filled
         return update
 
@@ -81,29 +93,31 @@ class Means:
     def confirm(self, record: HostArray) -> Record:
         """Adds the rows up again while subtraction has left too few digits of some sum."""
         for _ in range(MAX_RECOUNTS):
-            if not Record(*record).imprecise:
+            if not np.count_nonzero(record[2]):
                 break
             self.sums = empty_sums(self._backend, self.centers)
             record = self._backend.download(self._updated(self._recount(self.centers)).record)
-        return Record(*record.tolist())
+        return Record(record[0], record[1], record[2])
 
-    def refill(self, key: int, pool: Rows | None = None) -> tuple[int, bool]:
-        """Moves empty clusters' centers to rows drawn by k-means++, or else onto other centers.
+    def refill(
+        self, keys: HostArray, wanted: HostArray, pool: Rows | None = None
+    ) -> tuple[HostArray, HostArray]:
+        """In the problems of a mask, moves empty clusters' centers to rows drawn by k-means++, or
+        else onto other centers.
 
-        The rows come from `pool`, or else from X. Returns how many distinct centers there are now,
-        and whether any row was drawn.
+        The rows come from `pool`, or else from X. Returns how many distinct centers each of those
+        problems has now, and whether it drew any row.
         """
-        backend, k = self._backend, len(self.centers)
-        filled = backend.download(self._filled)
-        if not filled.any():  # Under cosine, the rows of every cluster cancel.
-            return k, False
-        kept = backend.take(self.centers, backend.upload(np.flatnonzero(filled)))
-        seeds = seed(
-            pool or self._rows, k, kmeanspp(1), key % (1 << 64), Progress(), kept, repeat=True
-        )
+        backend, filled = self._backend, self._backend.download(self._filled).reshape(len(keys), -1)
+        k, given = filled.shape[1], filled.sum(axis=1)
+        given[~wanted | (given == 0)] = k  # Under cosine, the rows of every cluster may cancel.
+        if given.min() == k:
+            return given, given < k
+        order = np.argsort(~filled, axis=1, kind="stable") + np.arange(0, filled.size, k)[:, None]
+        order = backend.upload(order.reshape(-1))
+        kept = backend.take(self.centers, order)
+        seeds = complete(pool or self._rows, kept, given, kmeanspp(1), keys, Progress(), True)
         self._rows.forget(BOUNDS)
-        self.centers = backend.copy(self.centers)
-        backend.put(
-            self.centers, backend.upload(np.flatnonzero(~filled)), seeds.centers[len(kept) :]
-        )
-        return seeds.distinct, seeds.distinct > len(kept)
+        self.centers = backend.empty(kept.shape)
+        backend.put(self.centers, order, kept)
+        return seeds.distinct, seeds.distinct > given

@@ -9,7 +9,7 @@ import numpy as np
 from ...backends.records import Array, HostArray, spans
 from ...data.rows import Rows
 from ...data.shard import Shard
-from .samples import Training
+from .training import Training
 
 ROWS_PER_SPLIT = 64
 MIN_CANDIDATES = 16
@@ -25,10 +25,10 @@ class Costs(NamedTuple):
     losses: HostArray  # What its rows would lose without its center.
     weights: HostArray
     counts: HostArray
-    heirs: HostArray  # The center nearest to its own,
-    gaps: HostArray  # and the distance to that.
+    gaps: HostArray  # The distance to its heir,
+    heirs: HostArray  # the center nearest to its own.
 
-    def of_removal(self, discount: float) -> HostArray:
+    def of_removal(self, discount: HostArray) -> HostArray:
         """The lower of merging the cluster with its heir, and of its discounted loss: centers move
         toward the rows that they inherit, so a removal costs less than it seems."""
         return np.minimum(discount * self.losses, merge_costs(self.weights, self.heirs, self.gaps))
@@ -36,7 +36,7 @@ class Costs(NamedTuple):
 
 def merge_costs(weights: HostArray, heirs: HostArray, gaps: HostArray) -> HostArray:
     """The inertia that merging each cluster with its heir would add."""
-    return np.nan_to_num(gaps * weights / (1 + weights / weights[heirs]))
+    return np.fmax(gaps * weights / (1 + weights / weights[heirs]), 0)
 
 
 class Swaps(NamedTuple):
@@ -49,22 +49,27 @@ def find_swaps(
     rows: Rows,
     reads: tuple[str, ...],
     costs: Costs,
-    discount: float,
+    discounts: HostArray,
     prospects: HostArray,
     generator: np.random.Generator,
 ) -> Swaps | None:
-    """`reads` names the training rows and their labels.
+    """`reads` names the training rows and their labels. A problem with a discount of 0 makes none.
 
     `prospects`, which this updates, is the share of each cluster's inertia that a split may save.
     It starts at 1, and says which clusters are worth another try.
     """
-    backend, k = rows.backend, len(costs.counts)
-    removals = costs.of_removal(discount)
-    donors = np.argsort(removals, kind="stable")
+    backend, k = rows.backend, len(costs.counts) // rows.count
+    removals, firsts = (
+        costs.of_removal(discounts.repeat(k)),
+        np.arange(0, rows.count * k, k)[:, None],
+    )
+    donors = np.argsort(removals.reshape(-1, k), axis=1, kind="stable") + firsts
+    cheapest = np.where(discounts > 0, removals[donors[:, 0]], np.inf)
     np.minimum(prospects * AGING + 1e-3, 1, out=prospects)
     promises = prospects * costs.inertias * (costs.counts > 1)
-    crowded = np.argsort(-promises, kind="stable")[: max(k // CANDIDATE_STEP, MIN_CANDIDATES)]
-    crowded = crowded[(costs.inertias[crowded] > removals[donors[0]]) & (promises[crowded] > 0)]
+    crowded = np.argsort(-promises.reshape(-1, k), axis=1, kind="stable") + firsts
+    crowded = crowded[:, : max(k // CANDIDATE_STEP, MIN_CANDIDATES)]
+    crowded = crowded[(costs.inertias[crowded] > cheapest[:, None]) & (promises[crowded] > 0)]
     if not len(crowded):
         return None
     gains, halves = np.empty(len(crowded)), backend.empty((2 * len(crowded), rows.d))
@@ -74,7 +79,12 @@ def find_swaps(
         backend.copy(found, halves[2 * span.start : 2 * span.stop])
 
     prospects[crowded] = gains / costs.inertias[crowded]
-    pairs = pair_up(crowded, gains, donors, removals, costs.weights, costs.heirs)
+    owners, pairs = crowded // k, []
+    ends = owners.searchsorted(np.arange(rows.count + 1)).tolist()
+    for b in sorted(set(owners[gains > cheapest[owners]].tolist())):
+        own = slice(ends[b], ends[b + 1])
+        made = pair_up(crowded[own], gains[own], donors[b], removals, costs.weights, costs.heirs)
+        pairs += [(own.start + place, removed) for place, removed in made]
     if not pairs:
         return None
     places, removed = np.transpose(pairs)

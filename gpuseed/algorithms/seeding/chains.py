@@ -16,10 +16,19 @@ import math
 
 import numpy as np
 
-from ...backends.records import AT_ZERO, NOT_FINITE, UNMOVED, Array, HostArray, Totals
+from ...backends.records import (
+    AT_ZERO,
+    CHAINS,
+    NOT_FINITE,
+    STEP_BITS,
+    UNMOVED,
+    Array,
+    HostArray,
+    Totals,
+)
 from .corrections import Corrections
-from .proposal import CHAINS, Proposal, empty_candidates
-from .schedule import STEP_BITS, BatchSchedule
+from .proposal import Proposal, empty_candidates
+from .schedule import BatchSchedule
 
 SPARE_CANDIDATES = 1024
 

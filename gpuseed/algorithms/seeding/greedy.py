@@ -13,15 +13,26 @@ from typing import NamedTuple
 import numpy as np
 
 from ...backends.interface import Backend
-from ...backends.records import Array, GreedyParams, Mixture, RngKey, StridedView, Tasks
+from ...backends.records import (
+    PHASE_BITS,
+    SAMPLE,
+    TRIALS,
+    Array,
+    GreedyParams,
+    Mixture,
+    RngKey,
+    StridedView,
+    Tasks,
+)
+from ...data.rows import Rows
 from ..neighbours import neighbour_lists
-from .proposal import SAMPLE, TRIALS, Exhausted, Proposal
+from .proposal import Exhausted, Proposal
 from .rejection import Survivors
 
 ROWS_PER_CENTER = 32
 MAX_PADDED_SAMPLE_VALUES = 1 << 23  # Wide rows get no larger sample than their centers need.
+MAX_UNSAMPLED_VALUES = 1 << 21  # They are copied.
 MIN_PHASE_END = 16
-PHASE_BITS = 40  # An address is a phase's number followed by a position.
 PAIR_BYTES = 32
 
 
@@ -42,25 +53,51 @@ class Sample(NamedTuple):
     whole: bool
 
 
+def usual_trials(k: int) -> int:
+    return 2 + int(math.log(k))
+
+
+def _sample_size(rows: Rows, centers: int) -> int:
+    """For a phase that ends with this many centers."""
+    affordable = MAX_PADDED_SAMPLE_VALUES // (ROWS_PER_CENTER * rows.d)
+    return ROWS_PER_CENTER * max(centers, min(rows.backend.tuning.min_sample_centers, affordable))
+
+
+def scoring_work(rows: Rows, k: int, n: float, trials: int | None = None) -> float:
+    """Of scoring every trial on all n rows."""
+    return n * k * (trials or usual_trials(k)) * (rows.d + 4)
+
+
+def _is_cheap(rows: Rows, k: int, n: int) -> bool:
+    is_small = n * rows.d <= MAX_UNSAMPLED_VALUES
+    return is_small and scoring_work(rows, k, n) <= rows.backend.tuning.max_unsampled_work
+
+
+def scores_all_rows(rows: Rows, k: int) -> bool:
+    """Whether no problem needs samples or cells."""
+    n, has_cells = int(rows.positive.max()), k > 2 * rows.backend.tuning.greedy_cells
+    return not has_cells and (
+        n <= _sample_size(rows, min(k, MIN_PHASE_END)) or _is_cheap(rows, k, n)
+    )
+
+
 def extend_greedily(proposal: Proposal, trials: int | None) -> None:
     k, n, tuning = len(proposal.centers), proposal.rows.summary.positive, proposal.backend.tuning
-    usual_trials = 2 + int(math.log(k))
-    affordable = MAX_PADDED_SAMPLE_VALUES // (ROWS_PER_CENTER * proposal.rows.d)
     everything, phase = None, 0
     while proposal.missing:
         phase += 1
         end = min(k, max(2 * proposal.done, MIN_PHASE_END))
-        size = ROWS_PER_CENTER * max(end, min(tuning.min_sample_centers, affordable))
+        size = _sample_size(proposal.rows, end)
         sample = None  # Freed before the next is drawn.
         is_local = proposal.done >= 2 * tuning.greedy_cells
-        if size * (1 + is_local) < n:
+        if size * (1 + is_local) < n and not _is_cheap(proposal.rows, k, n):
             sample = _measured(proposal, *_draw_sample(proposal, phase, size), None, whole=False)
         else:
             everything = everything or proposal.bounds.all_with_mass()
             sample = _measured(proposal, *everything, whole=True)
             end = min(k, 2 * max(proposal.done, tuning.greedy_cells))
         # A sample and cells each make gains noisy, which twice the trials make up for.
-        enough = usual_trials * (1 + is_local) * (1 if sample.whole else 2)
+        enough = usual_trials(k) * (1 + is_local) * (1 if sample.whole else 2)
         _run_phase(proposal, sample, phase, end, trials or enough)
 
 

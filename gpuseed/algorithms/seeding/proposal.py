@@ -10,19 +10,26 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...backends.records import Array, Candidates, Density, HostArray, Mixture, RngKey, Totals
+from ...backends.records import (
+    CHAINS,
+    FIRST,
+    UNDERFLOW,
+    Array,
+    Candidates,
+    Density,
+    HostArray,
+    Mixture,
+    RngKey,
+    Totals,
+)
 from ...data.rows import Rows
 from ...progress import Progress
 from ..distances import check_scale
 from .bounds import Bounds
 
-# The purposes of the random streams.
-FIRST, CHAINS, REJECTION, SAMPLE, TRIALS = range(5)
-
 MIN_REJECTIONS = 256
 CROWD, CROWDED_REJECTIONS = 128, 32
 MAX_WINDOW_VALUES = 1 << 23  # A chain's longest window must fit in memory.
-UNDERFLOW = 64  # Distances up to this many times the smallest normal number count as 0.
 
 
 class Exhausted(Exception):
@@ -39,12 +46,23 @@ def empty_candidates(rows: Rows, count: int) -> Candidates:
     )
 
 
+def max_rejections(rows: Rows, n: int | HostArray, k: int, missing: HostArray) -> HostArray:
+    """How many failed draws in a row cost as much as their share of a pass over n rows."""
+    affordable = np.minimum(n // missing, MAX_WINDOW_VALUES // (rows.d + 8))
+    if fixed := rows.backend.tuning.max_rejections:
+        return np.full(affordable.shape, fixed)
+    # Once many rows are centers, most draws are wasted, and passes cost no more than draws do.
+    crowded = k - missing >= np.maximum(CROWD, n // 4)
+    return np.maximum(np.where(crowded, CROWDED_REJECTIONS, MIN_REJECTIONS), affordable)
+
+
 class Proposal:
-    def __init__(self, rows: Rows, k: int, key: int, progress: Progress) -> None:
+    def __init__(
+        self, rows: Rows, centers: Array, indices: Array, key: int, progress: Progress
+    ) -> None:
+        """`centers` and `indices` are to be filled."""
         self.rows, self.backend, self.key, self.progress = rows, rows.backend, key, progress
-        self.bounds = Bounds(rows)
-        self.centers = self.backend.empty((k, rows.d))
-        self.indices = self.backend.zeros(k, np.int64)
+        self.bounds, self.centers, self.indices = Bounds(rows), centers, indices
         self.done = 0
         self.covered = 0  # The rows' bounds account for this many centers.
         self.generation = 0  # Passes so far.
@@ -93,14 +111,7 @@ class Proposal:
         return totals.largest <= limit or totals.potential == 0
 
     def max_rejections(self, missing: HostArray) -> HostArray:
-        """How many failed draws in a row cost as much as their share of a pass."""
-        if fixed := self.backend.tuning.max_rejections:
-            return np.full(len(missing), fixed)
-        n, most = self.rows.summary.positive, MAX_WINDOW_VALUES // (self.rows.d + 8)
-        # Once many rows are centers, most draws are wasted, and passes cost no more than draws do.
-        crowded = len(self.centers) - missing >= max(CROWD, n // 4)
-        least = np.where(crowded, CROWDED_REJECTIONS, MIN_REJECTIONS)
-        return np.maximum(least, np.minimum(n // missing, most))
+        return max_rejections(self.rows, self.rows.summary.positive, len(self.centers), missing)
 
     def uncovered(self) -> Array:
         """The centers that the bounds do not account for."""

@@ -10,8 +10,8 @@ import math
 
 import numpy as np
 
-from ...backends.records import Array, HostArray
-from .proposal import REJECTION, Proposal
+from ...backends.records import REJECTION, Array, HostArray
+from .proposal import Proposal
 
 FIRST_SLICE, SLICE_GROWTH = 32, 4
 

@@ -6,10 +6,9 @@ import math
 
 import numpy as np
 
-from ...backends.records import HostArray
-from .proposal import CHAINS, Proposal
+from ...backends.records import CHAINS, STEP_BITS, HostArray
+from .proposal import Proposal
 
-STEP_BITS = 32  # An address is a center's number followed by a step.
 STEPS_AHEAD = 64
 
 

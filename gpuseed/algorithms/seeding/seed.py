@@ -7,24 +7,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...backends.records import Array, HostArray, Mixture, RngKey
+from ...backends.records import (
+    CHAINS,
+    FIRST,
+    REJECTION,
+    TRIALS,
+    Array,
+    HostArray,
+    Mixture,
+    RngKey,
+    Seeding,
+    spans,
+)
 from ...data.rows import Rows
 from ...progress import Progress
 from ..distances import check_scale, spread_of
+from . import sequential
 from .bounds import usable_rows
 from .chains import extend_by_chains
 from .greedy import extend_greedily
-from .proposal import FIRST, Exhausted, Proposal, empty_candidates
+from .proposal import Exhausted, Proposal, empty_candidates
 from .rejection import extend_by_rejection
 
 
 class Seeds(NamedTuple):
     centers: Array
-    indices: Array  # Of the centers after the initial ones.
-    distinct: int  # Centers before the distinct rows ran out: k if they did not.
+    indices: Array  # Within each problem.
+    distinct: (
+        HostArray  # Each problem's centers before its distinct rows ran out: k if they did not.
+    )
 
 
-Method = Callable[[Proposal], None]
+class Method(NamedTuple):
+    extend: Callable[[Proposal], None]
+    purpose: int | None  # These two are those of `Seeding`, if it has a sequential form.
+    option: int | None = None
 
 
 def afkmc2(chain_length: int | None) -> Method:
@@ -32,7 +49,7 @@ def afkmc2(chain_length: int | None) -> Method:
         proposal.rebuild()
         extend_by_chains(proposal, chain_length)
 
-    return extend
+    return Method(extend, CHAINS, chain_length)
 
 
 def kmc2(chain_length: int) -> Method:
@@ -44,7 +61,7 @@ def kmc2(chain_length: int) -> Method:
         if len(centers) > 1:
             check_scale(rows, spread, centers)
 
-    return extend
+    return Method(extend, None)
 
 
 def kmeanspp(trials: int | None) -> Method:
@@ -57,14 +74,19 @@ def kmeanspp(trials: int | None) -> Method:
             proposal.rebuild()
             extend_greedily(proposal, trials)
 
-    return extend
+    return Method(extend, REJECTION if trials == 1 else TRIALS, trials)
 
 
-def random_rows(proposal: Proposal) -> None:
+def _max_random_draws(k: int) -> int:
+    """About 8·k, in whole rounds of k + 8."""
+    return -(-(8 * k - 1) // (k + 8)) * (k + 8)
+
+
+def _random_rows(proposal: Proposal) -> None:
     """Distinct indices by weight. If k is near n, the last few are taken in row order."""
     backend, k = proposal.backend, len(proposal.centers)
     count, position = min(k + 8, proposal.capacity), 1
-    while proposal.missing and position < 8 * k:
+    while proposal.missing and position <= _max_random_draws(k):
         drawn = proposal.draw(FIRST, np.arange(position, position + count))
         taken = backend.download(proposal.indices[: proposal.done])
         indices, places = np.unique(backend.download(drawn.indices), return_index=True)
@@ -79,26 +101,79 @@ def random_rows(proposal: Proposal) -> None:
         raise Exhausted
 
 
+RANDOM_ROWS = Method(_random_rows, FIRST)
+
+
 def seed(
     rows: Rows,
     k: int,
     method: Method,
-    key: int,
+    keys: HostArray,
     progress: Progress,
     initial: Array | None = None,
     repeat: bool = False,
 ) -> Seeds:
-    """Once the distinct rows run out, it takes unused rows, or with `repeat` its centers again."""
-    proposal = Proposal(rows, k, key, progress)
-    given = 0 if initial is None else len(initial)
+    """k centers for each problem, from its key. The indices leave out the initial centers.
+
+    Once the distinct rows run out, it takes unused rows, or with `repeat` its centers again.
+    """
+    backend, count = rows.backend, rows.count
+    centers, given = backend.zeros((count * k, rows.d)), 0
+    if initial is not None:
+        given = len(initial) // count
+        is_given = np.arange(count * k) % k < given
+        backend.put(centers, backend.upload(np.flatnonzero(is_given)), backend.upload(initial))
+    seeds = complete(rows, centers, np.full(count, given), method, keys, progress, repeat)
+    if not given:
+        return seeds
+    picked = backend.upload(np.flatnonzero(~is_given))
+    return seeds._replace(indices=backend.take(seeds.indices, picked))
+
+
+def complete(
+    rows: Rows,
+    centers: Array,
+    given: HostArray,
+    method: Method,
+    keys: HostArray,
+    progress: Progress,
+    repeat: bool,
+) -> Seeds:
+    """Fills in `centers`, of which each problem has its first `given`."""
+    backend, k, (_, purpose, option) = rows.backend, len(centers) // rows.count, method
+    indices = backend.zeros(len(centers), np.int64)
+    if purpose is not None and sequential.suits(rows, k, purpose, option):
+        option = _max_random_draws(k) if purpose == FIRST else option or 0
+        seeding = Seeding(purpose, option, repeat, keys, given)
+        distinct, done = sequential.seed_sequentially(rows, seeding, centers, indices)
+        if done.min() < k:
+            b = int(np.argmax(done < k))
+            with rows.alone(b):
+                raise _too_few_directions(k, done[b], given[b])
+    else:
+        distinct, own_progress = np.full(rows.count, k), progress if rows.count == 1 else Progress()
+
+        def seed_one(span: slice) -> None:
+            b, own = span.start, slice(span.start * k, span.stop * k)
+            with rows.alone(b) as one:
+                proposal = Proposal(one, centers[own], indices[own], int(keys[b]), own_progress)
+                distinct[b] = _in_rounds(proposal, int(given[b]), method, repeat)
+
+        wanted = [span for span in spans(rows.count, 1) if rows.count == 1 or given[span.start] < k]
+        backend.side_by_side(seed_one, wanted)
+    progress.reach(k)
+    return Seeds(centers, indices, distinct)
+
+
+def _in_rounds(proposal: Proposal, given: int, method: Method, repeat: bool) -> int:
+    """Returns the number of distinct centers."""
+    distinct = len(proposal.centers)
     if given:
-        rows.backend.copy(rows.backend.upload(initial), proposal.centers[:given])
         proposal.advance(given)
     else:
         _draw_first(proposal)
-    distinct = k
     try:
-        method(proposal)
+        method.extend(proposal)
     except Exhausted:
         distinct = proposal.done
         if repeat:
@@ -107,11 +182,17 @@ def seed(
         else:
             _fill(proposal, given)
     if proposal.missing:
-        raise ValueError(
-            f"k={k} is more than X can supply: metric='cosine' leaves {proposal.done - given} rows "
-            "that are not zero and have positive weight"
-        )
-    return Seeds(proposal.centers, proposal.indices[given:], distinct)
+        raise _too_few_directions(len(proposal.centers), proposal.done, given)
+    return distinct
+
+
+def _too_few_directions(k: int, done: int, given: int) -> ValueError:
+    if not done:
+        return ValueError("metric='cosine' needs a row that is not zero and has positive weight")
+    return ValueError(
+        f"k={k} is more than X can supply: metric='cosine' leaves {done - given} rows "
+        "that are not zero and have positive weight"
+    )
 
 
 def _draw_first(proposal: Proposal) -> None:
@@ -124,7 +205,7 @@ def _draw_first(proposal: Proposal) -> None:
         # From the origin, a zero row is at distance 0 and every other at distance 1.
         potential = proposal.bounds.update(first.rows, afresh=True).potential
         if potential == 0:
-            raise ValueError("metric='cosine' needs a row that is not zero and has positive weight")
+            raise _too_few_directions(len(proposal.centers), 0, 0)
         rng, mixture = RngKey(proposal.key, FIRST, 1), Mixture(1, potential, 0)
         points = backend.random_points(rng, address, mixture, first.tests)
         proposal.bounds.draw(points, first.indices, first.rows, first.bounds)

@@ -14,12 +14,15 @@ from .memory import VALUE_WORK, CpuMemory
 from .sampling import NO_VALUES
 
 MAX_PARTIAL_SUMS = 32
+ONE_RUNNING = np.ones(1, bool)
 
 
 class CpuClusters(CpuMemory):
     def _row_ranges(self, n: int, k: int, row_work: float, line_bytes: int) -> list[slice]:
         """Ranges that are each worth k partial sums of their own, whatever the threads."""
         by_time = min(n // (64 * k), int(n * row_work / self.tuning.piece_work))
+        if n and by_time < 2:
+            return [slice(0, n)]
         count = min(by_time, self.tuning.scratch_bytes // (k * line_bytes), MAX_PARTIAL_SUMS)
         return spans(n, max(1, -(-n // max(1, count))))
 
@@ -30,8 +33,7 @@ class CpuClusters(CpuMemory):
         self.threads.map(
             lambda r: passes.count_labels(labels, r[1].start, r[1].stop, counts[r[0]]), ranges
         )
-        counts[:, :k].sum(axis=0).cumsum(out=starts[1:])
-        counts[:, :k] = counts[:, :k].cumsum(axis=0) - counts[:, :k] + starts[:-1]
+        passes.counts_to_places(counts, starts)
         self.threads.map(
             lambda r: passes.place_labels(labels, r[1].start, r[1].stop, counts[r[0]], order),
             ranges,
@@ -75,37 +77,45 @@ class CpuClusters(CpuMemory):
             totals += part
 
     def update_centers(
-        self, sums: ClusterSums, change: Array, centers: Array, normalize: bool
+        self,
+        sums: ClusterSums,
+        change: Array,
+        centers: Array,
+        normalize: bool,
+        running: Array | None = None,
     ) -> Update:
         (k, d), moved, filled = centers.shape, np.empty_like(centers), np.empty(len(centers), bool)
+        inputs = *sums, change, centers, normalize, ONE_RUNNING if running is None else running
 
-        def work(first: int, stop: int) -> tuple[float, int, int]:
-            return means.update_centers(
-                tuple(sums), change, centers, normalize, first, stop, moved, filled
-            )
+        def work(first: int, stop: int) -> Array:
+            record = np.zeros((3, len(inputs[-1])))
+            means.update_centers(*inputs, first, stop, moved, filled, record)
+            return record
 
-        return Update(moved, filled, np.sum(self.in_pieces(work, k, 8 * VALUE_WORK * d), axis=0))
+        records = self.in_pieces(work, k, 8 * VALUE_WORK * d)
+        return Update(moved, filled, sum(records[1:], records[0]))
 
     def reassign(
         self,
         nearest: tuple[Array, Array],
         weights: Array | None,
         previous: Array,
-        by_label: tuple[Array, Array],
+        k: int,
+        by_label: tuple[Array, Array] | None,
         cluster_weights: Array | None,
         labels: Array,
     ) -> Array:
-        k = len(by_label[1]) - 1
         given, sizes = (
             NO_VALUES if array is None else array for array in (weights, cluster_weights)
         )
 
         def work(span: slice) -> Array:
-            costs = np.zeros((k + 4, 3))[:k]
+            costs = np.zeros((k + 4, 4))[:k]
             means.reassign(*nearest, given, previous, sizes, span.start, span.stop, labels, costs)
             return costs
 
-        return sum(self.threads.map(work, self._row_ranges(len(labels), k, 16 * VALUE_WORK, 24)))
+        parts = self.threads.map(work, self._row_ranges(len(labels), k, 16 * VALUE_WORK, 32))
+        return sum(parts[1:], parts[0])
 
     def split_clusters(
         self, rows: Array, weights: Array, starts: Array, uniforms: Array

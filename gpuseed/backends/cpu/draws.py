@@ -20,6 +20,19 @@ def _uniform(high: Any, low: Any) -> float:
     return ((high << 21) | (low >> 11)) * 2.0**-53
 
 
+@inline
+def philox(rng: tuple[int, int, int, int], address: int) -> tuple[float, float]:
+    """Philox4x32-10 (Salmon et al., SC 2011). `rng` is the key's halves, purpose and generation."""
+    (k0, k1, c3, c2), low = rng, 0xFFFFFFFF
+    c0, c1 = address & low, address >> 32
+    for _ in range(10):
+        first, second = 0xD2511F53 * c0, 0xCD9E8D57 * c2
+        c0, c1 = (second >> 32 ^ c1 ^ k0) & low, second & low
+        c2, c3 = (first >> 32 ^ c3 ^ k1) & low, first & low
+        k0, k1 = k0 + 0x9E3779B9, k1 + 0xBB67AE85
+    return _uniform(c0, c1), _uniform(c2, c3)
+
+
 @kernel
 def random_points(
     rng: tuple[int, int, int, int],
@@ -28,17 +41,9 @@ def random_points(
     points: HostArray,
     tests: HostArray,
 ) -> None:
-    """Philox4x32-10 (Salmon et al., SC 2011). `rng` is the key's halves, purpose and generation."""
-    (share, potential, weight), low = mixture, 0xFFFFFFFF
+    share, potential, weight = mixture
     for i in range(len(addresses)):
-        k0, k1, c3, c2 = rng
-        c0, c1 = addresses[i] & low, addresses[i] >> 32
-        for _ in range(10):
-            first, second = 0xD2511F53 * c0, 0xCD9E8D57 * c2
-            c0, c1 = (second >> 32 ^ c1 ^ k0) & low, second & low
-            c2, c3 = (first >> 32 ^ c3 ^ k1) & low, first & low
-            k0, k1 = k0 + 0x9E3779B9, k1 + 0xBB67AE85
-        pick, tests[i] = _uniform(c0, c1), _uniform(c2, c3)
+        pick, tests[i] = philox(rng, addresses[i])
         by_weight = -((pick - share) / (1 - share) * weight)
         points[i] = pick / share * potential if pick < share else by_weight
 

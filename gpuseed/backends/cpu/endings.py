@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from ..records import ZERO_ROW_DISTANCE, HostArray
 from . import simd
 from .compiler import inline, kernel
@@ -119,10 +121,10 @@ def nearest(
             best[lane], winners[lane] = ZERO_ROW_DISTANCE, 0
             if len(start) and not start[tile.rows[lane]] > ZERO_ROW_DISTANCE:
                 best[lane], winners[lane] = start[tile.rows[lane]], -1
-        if not len(job.rows) and not len(job.listed) and not offset:
+        if not len(job.rows) and not len(job.listed) and not (offset and len(start)):
             simd.store_first(pointer(distances), first, load(best, 0), rows)
             for lane in range(rows if len(labels) else 0):
-                pointer(labels)[first + lane] = winners[lane]
+                pointer(labels)[first + lane] = offset + np.int32(winners[lane])
         else:
             for lane in range(rows):
                 distances[tile.rows[lane]], label = best[lane], offset + int(winners[lane])

@@ -48,6 +48,12 @@ def add_moves(
     while row < stop:
         count = 0
         while count < BATCH and row < stop:
+            if len(previous) and len(labels):  # Few rows move, so the others go by in vectors.
+                moved = simd.unequal_bits(pointer(labels), pointer(previous), row, stop - row)
+                if not moved:
+                    row += 32
+                    continue
+                row += simd.lowest_bit(moved)
             new = pointer(labels)[row] if len(labels) else 0
             old = pointer(previous)[row] if len(previous) else -1
             pointer(movers)[count] = row
@@ -72,17 +78,20 @@ def add_moves(
 
 @kernel
 def update_centers(
-    sums: tuple[HostArray, HostArray, HostArray],
+    references: HostArray,
+    totals: HostArray,
+    peaks: HostArray,
     change: HostArray,
     centers: HostArray,
     normalize: bool,
+    running: HostArray,
     first: int,
     stop: int,
     moved: HostArray,
     filled: HostArray,
-) -> tuple[float, int, int]:
-    (references, totals, peaks), d = sums, centers.shape[1]
-    shift, empty, imprecise = 0.0, 0, 0
+    record: HostArray,
+) -> None:
+    d, size = centers.shape[1], len(centers) // len(running)
     for j in range(first, stop):
         line, reference = (
             advanced(pointer(totals), j * (d + 2)),
@@ -93,7 +102,8 @@ def update_centers(
             line[column] += pointer(change)[j * (d + 2) + column]
         peaks[j, 0], peaks[j, 1] = max(peaks[j, 0], line[d]), max(peaks[j, 1], line[d + 1])
         lost = line[d] < 1e-6 * peaks[j, 0] or line[d + 1] < 1e-6 * peaks[j, 1]
-        is_filled, scale = line[d] > 1e-6 * peaks[j, 0], 1.0
+        problem, scale = j // size, 1.0
+        is_filled = running[problem] and line[d] > 1e-6 * peaks[j, 0]
         if is_filled and normalize:
             length = math.sqrt(_squared_length(reference, line, d))
             is_filled = length > 1e-6
@@ -105,9 +115,10 @@ def update_centers(
         if is_filled and not normalize:
             lost |= _largest(reference, d) > 1e4 * _largest(new, d)
         filled[j] = is_filled
-        shift += _squared_move(old, new, d)
-        empty, imprecise = empty + (not is_filled), imprecise + lost
-    return shift, empty, imprecise
+        if running[problem]:
+            record[0, problem] += _squared_move(old, new, d)
+            record[1, problem] += not is_filled
+            record[2, problem] += lost
 
 
 @summing
@@ -155,10 +166,11 @@ def reassign(
         to_a, to_b = np.float64(pointer(distances)[2 * row]), pointer(distances)[2 * row + 1]
         label = a
         if weight > 0:
-            line = advanced(pointer(costs), 3 * own)
+            line = advanced(pointer(costs), 4 * own)
             line[0] += weight * to_a
             line[1] += weight * (to_b - to_a if a == own else 0.0)
             line[2] += weight
+            line[3] += 1
             if len(cluster_weights):  # No branch on the distances, which would be unpredictable.
                 size_a = max(pointer(cluster_weights)[a], MIN_HARTIGAN_SIZE * weight)
                 size_b = max(pointer(cluster_weights)[b], MIN_HARTIGAN_SIZE * weight)

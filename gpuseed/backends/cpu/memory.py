@@ -14,7 +14,7 @@ import numpy as np
 from ...tuning import Tuning
 from ..interface import Backend, Report
 from ..records import Array, HostArray, StridedView, spans
-from ..threads import Result, Threads
+from ..threads import Result, Threads, allowed_threads, single_threaded
 from . import reading
 
 MAX_PIECES = 256  # More only if they would be too long.
@@ -42,14 +42,17 @@ class CpuMemory(Backend):
         row_work: float,
         report: Report = None,
         thread_bytes: int = 1,
+        multiple: int = 32,
     ) -> list[Result]:
         """`work(first, stop)` side by side. The pieces do not depend on the number of threads."""
         piece_work = self.tuning.piece_work
+        if 0 < count * row_work <= piece_work and not report:
+            return [work(0, count)]
         # Few pieces spare Python's time, and many balance the threads.
         piece_work = max(
             piece_work, (count * row_work * piece_work) ** 0.5, count * row_work / MAX_PIECES
         )
-        height = -(-int(min(piece_work, MAX_PIECE_WORK) / row_work + 1) // 32) * 32
+        height = -(-int(min(piece_work, MAX_PIECE_WORK) / row_work + 1) // multiple) * multiple
 
         def run(span: slice) -> Result:
             result = work(span.start, span.stop)
@@ -59,6 +62,17 @@ class CpuMemory(Backend):
 
         max_threads = max(1, 2 * self.tuning.scratch_bytes // thread_bytes)
         return self.threads.map(run, spans(count, height), max_threads)
+
+    def side_by_side(self, work: Callable[[slice], None], parts: Sequence[slice]) -> None:
+        if len(parts) < allowed_threads():  # Each part can then keep more threads busy.
+            return super().side_by_side(work, parts)
+        settings = np.geterr()
+
+        def alone(part: slice) -> None:
+            with single_threaded(), np.errstate(**settings):
+                work(part)
+
+        self.threads.map(alone, parts)
 
     def free_bytes(self) -> int:
         free = 4 << 30  # Where the system does not say.
@@ -101,6 +115,9 @@ class CpuMemory(Backend):
 
     def download(self, array: Array) -> HostArray:
         return array
+
+    def download_all(self, arrays: Sequence[Array]) -> list[HostArray]:
+        return list(arrays)
 
     def stream(
         self, read: Callable[[slice], HostArray], slabs: Sequence[slice], pinned: bool

@@ -66,6 +66,16 @@ def count_labels(labels: HostArray, first: int, stop: int, counts: HostArray) ->
 
 
 @kernel
+def counts_to_places(counts: HostArray, starts: HostArray) -> None:
+    """Turns each range's count of each label into where its first such row goes."""
+    place = 0
+    for label in range(len(starts) - 1):
+        for part in range(len(counts)):
+            counts[part, label], place = place, place + counts[part, label]
+        starts[label + 1] = place
+
+
+@kernel
 def place_labels(
     labels: HostArray, first: int, stop: int, places: HostArray, order: HostArray
 ) -> None:

@@ -331,3 +331,16 @@ def lowest_bit(_: Any, number: Any) -> Any:
 @intrinsic
 def first_lane(_: Any, vector: Any) -> Any:
     return vector.element(vector), lambda _, builder, __, v: builder.extract_element(v[0], I32(0))
+
+
+@intrinsic
+def unequal_bits(_: Any, a: Any, b: Any, offset: Any, count: Any) -> Any:
+    """Bit i says whether two int32 arrays differ at offset + i, for i below `count` and 32."""
+
+    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        kind = ir.VectorType(I32, 32)
+        spots = (vector_at(builder, start, values[2], kind) for start in values[:2])
+        both = [masked_load(builder, spot, values[3], kind) for spot in spots]
+        return builder.zext(builder.bitcast(builder.icmp_signed("!=", *both), I32), I64)
+
+    return types.int64(a, b, types.intp, types.intp), build

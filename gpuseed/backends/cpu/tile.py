@@ -190,6 +190,12 @@ def load_tile(job: Job, tile: Tile, position: int, count: int) -> int:
             tile.errors[lane] = terms[ERROR]
             words[lane - width] = -128 * int(terms[BYTE_SUM])  # Undoes the centers' 128.
         registers.fill_panel(words, width, width, tile.packed_addresses, (d + 3) >> 2)
+    elif (
+        d == 1
+        and not (len(job.rows) or job.source.reader)
+        and job.source.row_stride == job.centers.itemsize
+    ):
+        store(tile.panel, 0, load_first(pointer_at(tile.addresses[0], origin), 0, count))
     else:
         registers.fill_panel(tile.panel, width, width, tile.addresses, d)
     if job.packed.mode != BYTE_PRODUCTS:

@@ -2,8 +2,9 @@
 
 from .clusters import CudaClusters
 from .distances import CudaDistances
+from .problems import CudaProblems
 from .sampling import CudaSampling
 
 
-class CudaBackend(CudaSampling, CudaClusters, CudaDistances):
+class CudaBackend(CudaSampling, CudaClusters, CudaDistances, CudaProblems):
     pass

@@ -74,21 +74,26 @@ class CudaClusters(CudaSorting):
         self._add_partial_sums(runs, totals)
 
     def update_centers(
-        self, sums: ClusterSums, change: Array, centers: Array, normalize: bool
+        self,
+        sums: ClusterSums,
+        change: Array,
+        centers: Array,
+        normalize: bool,
+        running: Array | None = None,
     ) -> Update:
-        k, d = centers.shape
-        lanes = lanes_for(blocks(d, 4))
-        threads = min(k * lanes, FULL_GRID_THREADS)
-        update = Update(self.empty((k, d)), self.empty(k, np.bool_), self.empty(3, np.float64))
-        count = blocks(threads, THREADS)
-        records = self.empty((3, count), np.float64)
+        (k, d), count = centers.shape, 1 if running is None else len(running)
+        lanes, size, records = lanes_for(blocks(d, 4)), k // count, self.empty((3, k), np.float64)
+        update = Update(
+            self.empty((k, d)), self.empty(k, np.bool_), self.empty((3, count), np.float64)
+        )
         self.launch(
             "update_centers",
-            threads,
-            *(*sums, change, centers, k, d, lanes, normalize),
+            min(k * lanes, FULL_GRID_THREADS),
+            *(*sums, change, centers, k, d, lanes, normalize, running, size),
             *(update.centers, update.filled, records),
         )
-        self.launch("add_records", 3 * THREADS, records, count, update.record)
+        threads = min(THREADS, blocks(size, WARP) * WARP)
+        self.kernel("add_records")((3 * count,), threads, records, size, update.record)
         return update
 
     def reassign(
@@ -96,13 +101,14 @@ class CudaClusters(CudaSorting):
         nearest: tuple[Array, Array],
         weights: Array | None,
         previous: Array,
-        by_label: tuple[Array, Array],
+        k: int,
+        by_label: tuple[Array, Array] | None,
         cluster_weights: Array | None,
         labels: Array,
     ) -> Array:
-        order, starts = by_label
-        runs = self._runs(starts, blocks(len(order), 4), WARP, 3)
-        costs = self.empty((runs.k, 3), np.float64)
+        order, starts = by_label or self.sort_by_label(previous, k)
+        runs = self._runs(starts, blocks(len(order), 4), WARP, 4)
+        costs = self.empty((k, 4), np.float64)
         self.launch(
             "reassign",
             (runs.k + runs.pieces) * WARP,
