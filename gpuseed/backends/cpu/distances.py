@@ -9,7 +9,7 @@ import numpy as np
 
 from ..interface import Report
 from ..records import Array, HostArray, Pairs, StridedView, Tasks
-from . import endings, packing, passes, reading, selection, simd, tile
+from . import endings, matrix, packing, passes, reading, selection, simd, tile
 from .memory import VALUE_WORK, CpuMemory
 from .packing import Packed
 from .registers import BYTE_PRODUCTS, DIFFERENCES, HAS_BYTE_PRODUCTS, PRODUCTS, TERMS
@@ -241,7 +241,7 @@ class CpuDistances(CpuMemory):
 
         def work(first: int, stop: int) -> float:
             transposed = self.empty(32 * (job.chunk + 32))
-            return endings.store_all(job, first, stop, tile.new_scratch(job), transposed, out)
+            return matrix.store_all(job, first, stop, tile.new_scratch(job), transposed, out)
 
         row_work, size = (k + VALUE_WORK) * (d + 64), tile.scratch_bytes(d, job.chunk)
         return max(self.in_pieces(work, len(out), row_work, report, size))

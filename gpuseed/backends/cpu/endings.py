@@ -1,4 +1,4 @@
-"""What is kept of a tile: each row's nearest center, the pairs within a radius, or all of it.
+"""What is kept of a tile: each row's nearest center, or the pairs within a radius.
 
 A kernel works through the positions `first` to `stop` of the tasks' rows, and returns the position
 that it reached. It stops early when the 8-bit filter fails to pay, or when its output is full.
@@ -14,9 +14,7 @@ import numpy as np
 from ..records import ZERO_ROW_DISTANCE, HostArray
 from . import simd
 from .compiler import inline, kernel
-from .packing import rounding_share
-from .reading import copy_values
-from .registers import BIAS, DIFFERENCES, fill_panel
+from .registers import DIFFERENCES
 from .simd import advanced, bits, lanes, load, lowest_bit, pointer, splat, store, where
 from .tile import (
     Job,
@@ -29,10 +27,7 @@ from .tile import (
     next_tile,
     open_tile,
     reach_of,
-    refine_doubtful,
 )
-
-TRUSTED_SHARE = 1 / 32  # A product that lost over five bits to cancellation is measured directly.
 
 
 @inline
@@ -178,46 +173,3 @@ def pairs_within(
             pairs += count * width
         first += rows
     return first, size, False
-
-
-@kernel
-def store_all(
-    job: Job, first: int, stop: int, scratch: HostArray, transposed: HostArray, out: HostArray
-) -> float:
-    """Fills rows of the matrix, for one task. Returns the largest entry."""
-    tile, width, k = open_tile(job, scratch), lanes(out), out.shape[1]
-    excess = rounding_share(job.source.d, out)
-    largest, infinite, half = splat(0, out), splat(math.inf, out), width // 2
-    for position in range(first, stop, width):
-        rows = min(width, stop - position)
-        live = load_tile(job, tile, position, rows)
-        for done in range(0, k, job.chunk):
-            count = min(job.chunk, k - done)
-            compute_tile(job, tile, done, count, position + rows if done == 0 else 1 << 40)
-            if job.packed.mode != DIFFERENCES:
-                for j in range(count):  # Gives back what the biases allow for rounding.
-                    lengths = load(tile.biases, 0) + job.packed.terms[done + j, BIAS]
-                    restored = load(tile.values, j * width) + lengths * (excess / (1 - excess))
-                    store(tile.values, j * width, restored)
-                refine_doubtful(job, tile, rows, count, 0.0, TRUSTED_SHARE)
-            for lane in range(rows if live != (1 << rows) - 1 else 0):
-                for j in range(0 if live >> lane & 1 else count):
-                    tile.values[j * width + lane] = ZERO_ROW_DISTANCE
-            padded = -(-count // half) * half
-            for j in range(padded):
-                tile.hits[j] = simd.address_of(advanced(tile.values, min(j, count - 1) * width))
-            for j in range(count):
-                values = simd.minimum(simd.load_first(tile.values, j * width, rows), infinite)
-                largest = where(values > largest, values, largest)
-            # Whole registers go straight to `out`. What one spills, the next row's overwrites.
-            target = advanced(pointer(out), position * k + done)
-            is_direct = position + width + half <= stop and (padded == count or k < half)
-            stride = k if is_direct else padded
-            fill_panel(
-                target if is_direct else pointer(transposed), stride, padded, tile.hits, rows
-            )
-            for lane in range(0 if is_direct else rows):
-                copy_values(
-                    advanced(pointer(transposed), lane * padded), count, advanced(target, lane * k)
-                )
-    return simd.lane_max(largest)
