@@ -25,7 +25,7 @@ from ..sparse_rows import SparseRows
 from . import simd, sparse_distances, sparse_passes
 from .clusters import CpuClusters
 from .distances import NO_NUMBERS, CpuDistances
-from .endings import TRUSTED_SHARE
+from .matrix import TRUSTED_SHARE
 from .memory import VALUE_WORK
 from .sampling import CpuSampling
 from .sparse_distances import PANEL_WIDTH, Centers
