@@ -31,7 +31,7 @@ MIN_WEIGHT, MAX_WEIGHT = 1e-290, 1e290  # Of a problem's rows together.
 _OUT_OF_MEMORY = "gpuseed ran out of memory."
 _MEMORY_ADVICE = (
     "Beside X, it needs up to 24 bytes a row to seed and 100 to cluster, the centers, and 256 MB; "
-    "greedy seeding adds 32·k rows, and squared_distances n·k values. Free some memory, or keep X "
+    "greedy seeding adds 64·k rows, and squared_distances n·k values. Free some memory, or keep X "
     "on the host or in a memmap (device='cuda' streams it), or use afkmc2 for seeding and assign "
     "for distances."
 )

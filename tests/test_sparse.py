@@ -173,6 +173,17 @@ def test_memory_follows_the_centers_and_not_the_rows(init):
     assert peak < 400 * 100_000 * 4 / 3
 
 
+def test_local_search_holds_few_copies_of_the_centers():
+    wide, k = spread_out(X, 20_000)[0], 100
+    gpuseed.kmeans(X, k, random_state=0)
+    tracemalloc.start()
+    with tuned(min_dropped_columns=1 << 30):
+        gpuseed.kmeans(wide, k, random_state=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 9 * k * 20_000 * 4
+
+
 def test_unsorted_repeated_and_stored_zero_entries_are_read_and_left_alone():
     arrays = np.float32([1, 2, 3, 0, 5]), np.int32([2, 0, 2, 1, 1]), np.int32([0, 3, 4, 5])
     rows = sparse.csr_array(tuple(array.copy() for array in arrays), (3, 3))

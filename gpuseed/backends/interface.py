@@ -339,7 +339,7 @@ class Backend(Memory):
         normalize: bool,
         running: Array | None = None,
     ) -> Update:
-        """Adds `change` to the sums, and returns the means as new centers.
+        """Adds `change`, which on the CPU may be None, to the sums. Returns the means as centers.
 
         A cluster is not filled, and keeps its center, if its weight is at most 1e-6 of its peak,
         or if under `normalize` its mean is at most 1e-6 long. A mean within 4 epsilons of length 1

@@ -213,7 +213,9 @@ class _Search:
             record = backend.download(means.move(change))
         else:
             probe_share = lists.wants_probe * passes.PROBED_ROWS / size
-            how = (*operands, lists.for_tasks(), weights), probe_share
+            # Beside sparse rows the sums are most of the memory, and their one shard is at hand.
+            totals = means.sums.totals if rows.is_sparse else None
+            how = (*operands, lists.for_tasks(), weights), probe_share, totals
             change, sums, probed = rows.total(passes.relabel, *how, reads=states, writes=LABELS)
             lists.note_probe(probed)
             wanted = [means.move(change), sums]

@@ -97,6 +97,7 @@ class Means:
                 break
             self.sums = empty_sums(self._backend, self.centers)
             record = self._backend.download(self._updated(self._recount(self.centers)).record)
+        self._before = self.centers  # Frees the old ones.
         return Record(record[0], record[1], record[2])
 
     def refill(

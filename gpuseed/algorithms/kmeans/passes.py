@@ -114,11 +114,16 @@ def relabel(
     previous: Array,
     operands: tuple[Array, Array, Array | None, Array | None],
     probe_share: float,
+    totals: Array | None,
 ) -> Any:
-    """Replies with the change of the sums, the costs of `reassign`, and the probe's sums."""
+    """Replies with the change of the sums, the costs of `reassign`, and the probe's sums.
+
+    Given the sums' own `totals`, it changes those, and its change is None.
+    """
     shard, backend, report = training.rows_of(shard), shard.backend, shard.progress.scanned
     previous, centers, references, lists, sizes = map(backend.upload, (previous, *operands))
-    labels, change = backend.empty(shard.n, np.int32), new_totals(backend, references)
+    labels = backend.empty(shard.n, np.int32)
+    change = new_totals(backend, references) if totals is None else totals
     firsts, costs = backend.empty(shard.n if probe_share else 0, np.int32), None
     by_label, tasks, k = None, shard.tasks(centers), len(centers)
     for span, block in shard.blocks():
@@ -134,7 +139,8 @@ def relabel(
         costs = part if costs is None else add_replies(on_host((costs, part), backend))
         if probe_share:  # Hartigan's rule does not always take the nearest.
             backend.reassign(nearest, *moves, k, by_label, None, firsts[span])
-    return labels, (change, costs, _probe(shard, training, centers, firsts, probe_share))
+    probed = _probe(shard, training, centers, firsts, probe_share)
+    return labels, (change if totals is None else None, costs, probed)
 
 
 def _probe(

@@ -85,6 +85,7 @@ class CpuClusters(CpuMemory):
         running: Array | None = None,
     ) -> Update:
         (k, d), moved, filled = centers.shape, np.empty_like(centers), np.empty(len(centers), bool)
+        change = sums.totals[:0] if change is None else change
         inputs = *sums, change, centers, normalize, ONE_RUNNING if running is None else running
 
         def work(first: int, stop: int) -> Array:

@@ -98,7 +98,7 @@ def update_centers(
             advanced(pointer(references), j * d),
         )
         old, new = advanced(pointer(centers), j * d), advanced(pointer(moved), j * d)
-        for column in range(d + 2):
+        for column in range(d + 2 if len(change) else 0):
             line[column] += pointer(change)[j * (d + 2) + column]
         peaks[j, 0], peaks[j, 1] = max(peaks[j, 0], line[d]), max(peaks[j, 1], line[d + 1])
         lost = line[d] < 1e-6 * peaks[j, 0] or line[d + 1] < 1e-6 * peaks[j, 1]
