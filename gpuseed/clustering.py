@@ -24,10 +24,25 @@ if TYPE_CHECKING:
 
 
 class KMeansResult(NamedTuple):
-    centers: Any  # (k, d)
-    labels: Any  # (n,) int64: each row's nearest of `centers`. None if not computed.
-    inertia: Any  # The weighted sum of squared distances to those.
-    n_iter: Any  # For a batch, this and the inertia are NumPy arrays of the shape (B,).
+    """What `kmeans` returns. For B problems, see `kmeans` for the shapes.
+
+    Attributes:
+        centers: The (k, d) centers.
+        labels: Each row's nearest center, as int64. None with `compute_labels=False`.
+        inertia: The weighted sum of squared distances to those centers. None without labels.
+        n_iter: The number of iterations of the best run.
+
+    Example:
+        >>> import gpuseed
+        >>> result = gpuseed.kmeans([[0.0], [2.0]], 1)
+        >>> result.centers.tolist(), result.labels.tolist(), result.inertia
+        ([[1.0]], [0, 0], 2.0)
+    """
+
+    centers: Any
+    labels: Any
+    inertia: Any
+    n_iter: Any
 
 
 def _open_with_centers(call: Call, X: Any, centers: Any, **about_X: Any) -> tuple[Array, int, Any]:
@@ -48,9 +63,28 @@ def squared_distances(
     device: Any = None,
     progress: bool | None = None,
 ) -> Any:
-    """The (n, k) squared distances from the rows of X to `centers`, as an array of X's kind.
+    """Computes the squared distance from every row of X to every center.
 
-    With `metric="cosine"` both are scaled to length 1, which gives 2 − 2·cos.
+    Args:
+        X: The (n, d) rows, in any 2-D form that `kmeans` takes.
+        centers: A (k, d) array.
+        metric: "euclidean", or "cosine" to scale both to length 1, which gives 2 − 2·cos.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. None computes where X
+            is.
+        progress: Whether to show a bar. None shows one on a terminal after two seconds.
+
+    Returns:
+        An (n, k) array of the same kind as X, on its device.
+
+    Raises:
+        ValueError: An array has NaN, infinity or a wrong shape, or an argument has a wrong value.
+        TypeError: An array does not hold real numbers, or an argument has a wrong type.
+        RuntimeError: A GPU is needed, but CuPy or the GPU cannot be used.
+
+    Example:
+        >>> import gpuseed
+        >>> gpuseed.squared_distances([[0, 0], [3, 4]], [[0, 0], [3, 0]]).tolist()
+        [[0.0, 9.0], [25.0, 16.0]]
     """
     with Call() as call:
         targets, k, dtype = _open_with_centers(
@@ -75,10 +109,35 @@ def assign(
     device: Any = None,
     progress: bool | None = None,
 ) -> tuple[Any, Any]:
-    """Each row's nearest center (int64, the lowest on a tie) and its squared distance to it.
+    """Finds the nearest center to each row of X. A tie goes to the center with the lower number.
 
-    With `top=m`, both results are (n, m): the m nearest centers, nearest first. A (B, n, d) X,
-    or a 2-D one with `offsets`, is B problems, and takes (B, k, d) centers.
+    Args:
+        X: The (n, d) rows, in any form that `kmeans` takes, or (B, n, d) for B problems.
+        centers: A (k, d) array, or (B, k, d) for B problems.
+        top: If given, finds this many nearest centers for each row, nearest first.
+        offsets: B + 1 row numbers, from 0 to n, that cut a 2-D X into B problems.
+        metric: "euclidean", or "cosine" to scale both to length 1, which gives 2 − 2·cos.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. None computes where X
+            is.
+        progress: Whether to show a bar. None shows one on a terminal after two seconds.
+
+    Returns:
+        The int64 labels and the squared distances, as arrays of the same kind as X, on its device.
+        Each has the shape (n,), or (B, n) for a 3-D X. `top` adds a last axis of that length.
+
+    Raises:
+        ValueError: An array has NaN, infinity or a wrong shape, `top` is more than k, or another
+            argument has a wrong value.
+        TypeError: An array does not hold real numbers, or an argument has a wrong type.
+        RuntimeError: A GPU is needed, but CuPy or the GPU cannot be used.
+
+    Example:
+        >>> import gpuseed
+        >>> labels, distances = gpuseed.assign([[1], [8]], [[0], [10]])
+        >>> labels.tolist(), distances.tolist()
+        ([0, 1], [1.0, 4.0])
+        >>> gpuseed.assign([[1], [8]], [[0], [10]], top=2)[0].tolist()
+        [[0, 1], [1, 0]]
     """
     top = arguments.optional_whole_number("top", top, arguments.MAX_CENTERS)
     with Call() as call:
@@ -101,6 +160,18 @@ def assign(
         return labels, call.per_row(Output(distances.RESULT, 1, dtype, tail))
 
 
+def inertia_of(X: Any, centers: Any, **about_X: Any) -> float:
+    """Unlike `assign`, it takes weights, so the distance of a row of weight 0 may overflow."""
+    with Call() as call:
+        targets = _open_with_centers(call, X, centers, **about_X)[0]
+
+        def task(rows: Rows) -> float:
+            call.progress.start("Assigning", rows.summary.n, "row")
+            return float(distances.assign(rows, targets).potential)
+
+        return call.run(task)
+
+
 def kmeans(
     X: Any,
     k: int,
@@ -120,30 +191,64 @@ def kmeans(
     group: Any = None,
     progress: bool | None = None,
 ) -> KMeansResult:
-    """Clusters the rows of X by k-means; with `metric="cosine"`, by spherical k-means.
+    """Clusters the rows of X by k-means, or solves B independent k-means problems at once.
 
     Args:
-        init: "k-means++" (greedy), "exact" (classical k-means++), "afkmc2", "random", a (k, d)
-            array, or a callable `init(X, k, random_state=RandomState)` that returns one. "auto"
-            picks "k-means++" or "exact" by the size of the problem.
-        algorithm: "local" for local search, or "lloyd" for Lloyd's exact iterations ("elkan" is
-            accepted for it). "auto" is "lloyd" if `init` is an array or a callable, else "local".
-        n_init: Runs from different seeds, of which the lowest inertia wins. An array runs once.
-        max_iter: The most iterations in a run.
-        tol: Local search stops when an iteration lowers the inertia by less than this share of it.
+        X: The (n, d) rows: a NumPy or CuPy array, a torch tensor, a memmap, a sparse matrix, a data
+            frame, a Dask array, or a list of 2-D shards. A (B, n, d) array is B problems.
+        k: The number of centers.
+        init: "k-means++" (greedy), "exact" (classical k-means++), "afkmc2", "random", an array of
+            the centers' shape, or a callable `init(X, k, random_state=RandomState)` that returns
+            one. "auto" picks "k-means++" or "exact" by the size of the problem.
+        algorithm: "local" for local search, or "lloyd" or "elkan" for Lloyd's algorithm. "auto" is
+            "lloyd" if `init` is an array or a callable, and else "local".
+        n_init: The number of runs, of which the lowest inertia wins. An array as `init` runs once.
+        max_iter: The maximum number of iterations in a run.
+        tol: Local search stops when an iteration lowers the inertia by less than this fraction.
             Lloyd stops, as in scikit-learn, when the centers' squared moves sum to at most `tol`
-            times the mean variance of X's columns.
-        compute_labels: With False, the last exact pass is left out, and so are labels and inertia.
+            times the mean variance of the columns.
+        sample_weight: A weight for each row, none negative: (n,), or (B, n) for a 3-D X.
+        offsets: B + 1 row numbers, from 0 to n, that cut a 2-D X into B problems.
+        metric: "euclidean", or "cosine" for spherical k-means, whose centers have length 1.
+        compute_labels: False skips the last exact pass. The labels and the inertia are then None.
         callback: Called as `callback(iteration, centers, inertia)` after each iteration, with a
             copy of the centers. Under local search the inertia is an estimate. If it returns
             True, the run stops. With `group`, only the first rank's is called.
-
-    The other arguments are those of `afkmc2`. With `group`, each rank gets its own rows' labels.
-    In a batch each problem stops on its own, arrays for `init` are (B, k, d), and the callback gets
-    the centers and inertias of all.
+        random_state: An integer, a RandomState, a NumPy or torch Generator, or None for a new seed.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. None computes where X
+            is.
+        group: A torch.distributed group whose ranks each pass their own rows.
+            Each gets the same centers, and the labels of its own rows.
+        progress: Whether to show a bar. None shows one on a terminal after two seconds.
 
     Returns:
-        The centers, each row's exact nearest center, their inertia, and the iterations run.
+        A `KMeansResult`: the (k, d) centers, each row's exact nearest center, the inertia, and the
+        number of iterations. Centers and labels are arrays of the same kind as X, on its device.
+        For B problems, the centers are (B, k, d), the labels have the shape of `sample_weight`, and
+        the last two are NumPy arrays of the shape (B,).
+
+    Raises:
+        ValueError: X has NaN, infinity, a wrong shape or fewer than k rows, or an argument has a
+            wrong value.
+        TypeError: An array does not hold real numbers, or an argument has a wrong type.
+        RuntimeError: A GPU is needed, but CuPy or the GPU cannot be used.
+
+    Warns:
+        UserWarning: X has fewer than k distinct rows, so some centers are equal.
+
+    Example:
+        >>> import numpy as np, gpuseed
+        >>> X = np.array([[0.0], [2.0], [10.0], [12.0]])
+        >>> centers, labels, inertia, n_iter = gpuseed.kmeans(X, 2, random_state=0)
+        >>> centers[labels].tolist(), inertia
+        ([[1.0], [1.0], [11.0], [11.0]], 4.0)
+
+        Two problems of equal size, and two of unequal size:
+
+        >>> gpuseed.kmeans(X.reshape(2, 2, 1), 1).centers.tolist()
+        [[[1.0]], [[11.0]]]
+        >>> gpuseed.kmeans(X, 1, offsets=[0, 3, 4]).centers.tolist()
+        [[[4.0]], [[12.0]]]
     """
     with Call(group) as call:
         with call.checking(

@@ -13,7 +13,7 @@ import numpy as np
 
 from . import arguments
 from .algorithms.kmeans.online import Past
-from .clustering import assign, kmeans, squared_distances
+from .clustering import assign, inertia_of, kmeans, squared_distances
 from .data.batches import as_weights_by_shard
 from .data.columns import column_names, first_with_names, with_columns
 from .data.lists import prepare_list
@@ -198,10 +198,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         )
         self.n_steps_, self._past = 0, None
         if sample_weight is not None:  # Otherwise the labels tell `partial_fit` as much.
-            weights = _sum_over_rows(
-                functools.partial(_cluster_weights, k), self.labels_, sample_weight, X
-            )
-            self._past = Past.at_centers(weights)
+            self._past = Past.at_centers(_cluster_weights(k, self.labels_, sample_weight, X))
 
     def _partial_fit(self, X: Any, k: int, sample_weight: Any) -> None:
         centers, past = getattr(self, "cluster_centers_", None), getattr(self, "_past", None)
@@ -212,9 +209,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                     "partial_fit cannot change their number"
                 )
             if past is None:
-                past = Past.at_centers(
-                    _sum_over_rows(functools.partial(_cluster_weights, k), self.labels_)
-                )
+                past = Past.at_centers(_cluster_weights(k, self.labels_))
         result, self._past = fit_batch(
             self._checked(X, fitting=centers is None),
             k,
@@ -245,7 +240,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             NotFittedError: There are no centers yet.
             ValueError: X has NaN or infinity, or other columns than in `fit`.
         """
-        return self._assign(X)[0]
+        return assign(self._checked(X), self.cluster_centers_, **self._options())[0]
 
     def transform(self, X: Any) -> Any:
         """Returns the (n, n_clusters) Euclidean distances from the rows X to the centers.
@@ -262,10 +257,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
         It raises what `predict` raises.
         """
-        return -_sum_over_rows(_weighted_sum, self._assign(X)[1], sample_weight, X)
-
-    def _assign(self, X: Any) -> tuple[Any, Any]:
-        return assign(self._checked(X), self.cluster_centers_, **self._options())
+        X = self._checked(X)
+        return -inertia_of(X, self.cluster_centers_, weights=sample_weight, **self._options())
 
     def _options(self) -> dict[str, Any]:
         return {"metric": self.metric, "device": self.device, "progress": self.progress}
@@ -352,28 +345,15 @@ def _print_iteration(iteration: int, _: Any, inertia: float) -> None:
     print(f"Iteration {iteration - 1}, inertia {inertia}.")
 
 
-def _sum_over_rows(
-    total: Callable[[Any, Any], Any], values: Any, weights: Any = None, X: Any = None
-) -> Any:
-    """`total(values, weights)`, for a value for each row of X and weights as `fit` takes them."""
-    if is_dask(values):
+def _cluster_weights(k: int, labels: Any, weights: Any = None, X: Any = None) -> Any:
+    """For the weights of the rows X, in any form that `fit` takes."""
+    if is_dask(labels):
         from .executors.dask import sum_by_chunk
 
-        return sum_by_chunk(values, weights, "sample_weight", total)
+        total = functools.partial(_cluster_weights, k)
+        return sum_by_chunk(labels, weights, "sample_weight", total)
     if is_list_of_arrays(X, ndim=2) and is_list_of_arrays(weights, ndim=1):
         weights = np.concatenate(as_weights_by_shard(weights, X, "sample_weight"))
-    return total(values, weights)
-
-
-def _cluster_weights(k: int, labels: Any, weights: Any) -> Any:
     n = labels.shape[0]
     weights = None if weights is None else as_weights(weights, n, "sample_weight").astype(float)
     return np.bincount(as_weights(labels, n, "labels_").astype(np.int64, copy=False), weights, k)
-
-
-def _weighted_sum(distances: Any, weights: Any) -> float:
-    n = distances.shape[0]
-    squares = as_weights(distances, n, "The distances")
-    if weights is not None:
-        squares = np.multiply(squares, as_weights(weights, n, "sample_weight"), dtype=np.float64)
-    return float(squares.sum(dtype=np.float64))

@@ -45,28 +45,46 @@ def afkmc2(
     group: Any = None,
     progress: bool | None = None,
 ) -> Any:
-    """Picks k rows of X as k-means centers by AFK-MC², in one pass over X on most data.
+    """Picks k rows of X as initial centers by AFK-MC². On most data it makes one pass over X.
 
     Args:
-        X: An (n, d) array of any kind, or a list of them as row shards. A (B, n, d) array is
-            B problems: then centers are (B, k, d) and weights (B, n), and with an integer seed s,
-            problem b gets the result of a single call with s + b.
-        k: The number of centers, `initial_centers` included.
-        chain_length: Steps per Markov chain. None is endless: an exact k-means++ draw.
-        sample_weight: n weights, none negative.
-        initial_centers: Centers that come first.
-        offsets: B + 1 row numbers that cut a 2-D X into B problems of any sizes.
-        metric: "euclidean", or "cosine" to work on rows scaled to length 1.
-        random_state: None, an integer, a RandomState, or a NumPy or torch Generator.
-        return_indices: Whether to return the rows' indices too.
-        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. None computes where
-            X lives.
+        X: The (n, d) rows, in any form that `kmeans` takes, or (B, n, d) for B problems.
+        k: The number of centers, including `initial_centers`.
+        chain_length: The number of steps in each Markov chain. With None, each chain runs until its
+            result is an exact k-means++ sample.
+        sample_weight: A weight for each row, none negative: (n,), or (B, n) for a 3-D X.
+        initial_centers: m centers that come first: (m, d), or (B, m, d) for B problems.
+        offsets: B + 1 row numbers, from 0 to n, that cut a 2-D X into B problems.
+        metric: "euclidean", or "cosine" to work on rows scaled to length 1, and return those.
+        random_state: An integer, a RandomState, a NumPy or torch Generator, or None for a new seed.
+            With an integer s, problem b gets the centers of a single call with s + b.
+        return_indices: Whether to return the indices of the chosen rows too.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. None computes where X
+            is.
         group: A torch.distributed group whose ranks each pass their own rows.
         progress: Whether to show a bar. None shows one on a terminal after two seconds.
 
     Returns:
-        A new (k, d) array of X's kind on X's device, or with `return_indices` a pair of that and
-        the int64 indices of the centers after the initial ones.
+        The (k, d) or (B, k, d) centers, as a new array of the same kind as X, on its device. With
+        `return_indices`, a pair of that and the int64 indices of the centers after the initial
+        ones. Indices count within their own problem.
+
+    Raises:
+        ValueError: X has NaN, infinity, a wrong shape or too few rows of positive weight, or an
+            argument has a wrong value.
+        TypeError: An array does not hold real numbers, or an argument has a wrong type.
+        RuntimeError: A GPU is needed, but CuPy or the GPU cannot be used.
+
+    Warns:
+        UserWarning: X has fewer than k distinct rows, so some centers are equal.
+
+    Example:
+        >>> import numpy as np, gpuseed
+        >>> X = np.array([[0.0], [0.0], [5.0], [5.0]])
+        >>> sorted(gpuseed.afkmc2(X, 2, random_state=0).tolist())
+        [[0.0], [5.0]]
+        >>> gpuseed.afkmc2(X, 1, offsets=[0, 2, 4]).tolist()
+        [[[0.0]], [[5.0]]]
     """
     return _seed(
         "afkmc2",
@@ -101,11 +119,47 @@ def kmeanspp(
     group: Any = None,
     progress: bool | None = None,
 ) -> Any:
-    """Picks k rows of X as k-means centers by greedy or classical k-means++.
+    """Picks k rows of X as initial centers by greedy or classical k-means++.
 
-    `n_local_trials` is the number of candidates per center, of which the best is kept. 1 is exactly
-    classical k-means++, and the fastest seeder here. None matches or beats the cost of
-    scikit-learn's seeding. The other arguments and the result are those of `afkmc2`.
+    Args:
+        X: The (n, d) rows, in any form that `kmeans` takes, or (B, n, d) for B problems.
+        k: The number of centers, including `initial_centers`.
+        n_local_trials: The number of candidates for each center, of which the best is kept. 1 is
+            classical k-means++, the fastest seeder. None picks a number that gives seeds at least
+            as good as scikit-learn's on average.
+        sample_weight: A weight for each row, none negative: (n,), or (B, n) for a 3-D X.
+        initial_centers: m centers that come first: (m, d), or (B, m, d) for B problems.
+        offsets: B + 1 row numbers, from 0 to n, that cut a 2-D X into B problems.
+        metric: "euclidean", or "cosine" to work on rows scaled to length 1, and return those.
+        random_state: An integer, a RandomState, a NumPy or torch Generator, or None for a new seed.
+            With an integer s, problem b gets the centers of a single call with s + b.
+        return_indices: Whether to return the indices of the chosen rows too.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. None computes where X
+            is.
+        group: A torch.distributed group whose ranks each pass their own rows.
+        progress: Whether to show a bar. None shows one on a terminal after two seconds.
+
+    Returns:
+        The (k, d) or (B, k, d) centers, as a new array of the same kind as X, on its device. With
+        `return_indices`, a pair of that and the int64 indices of the centers after the initial
+        ones. Indices count within their own problem.
+
+    Raises:
+        ValueError: X has NaN, infinity, a wrong shape or too few rows of positive weight, or an
+            argument has a wrong value.
+        TypeError: An array does not hold real numbers, or an argument has a wrong type.
+        RuntimeError: A GPU is needed, but CuPy or the GPU cannot be used.
+
+    Warns:
+        UserWarning: X has fewer than k distinct rows, so some centers are equal.
+
+    Example:
+        >>> import numpy as np, gpuseed
+        >>> X = np.array([[0.0], [0.0], [5.0], [5.0]])
+        >>> gpuseed.kmeanspp(X, 2, initial_centers=[[0.0]]).tolist()
+        [[0.0], [5.0]]
+        >>> gpuseed.kmeanspp(X.reshape(2, 2, 1), 1).tolist()
+        [[[0.0]], [[5.0]]]
     """
     return _seed(
         "kmeanspp",
@@ -137,10 +191,39 @@ def kmc2(
     device: Any = None,
     progress: bool | None = None,
 ) -> Any:
-    """A drop-in for `kmc2.kmc2`, the function of the papers' authors.
+    """Picks k rows of X as initial centers. It replaces `kmc2.kmc2`, by the authors of AFK-MC².
 
-    With `afkmc2=True` this is `gpuseed.afkmc2`. With False it is K-MC², which makes no pass over X,
-    and `chain_length=None` means 200.
+    Args:
+        X: The (n, d) rows, in any 2-D form that `kmeans` takes.
+        k: The number of centers.
+        chain_length: The number of steps in each Markov chain. None is 200 for K-MC², and for
+            AFK-MC² as many as give an exact k-means++ sample.
+        afkmc2: True runs `gpuseed.afkmc2`. False runs K-MC², which makes no pass over X, and so
+            checks only the rows that it draws.
+        random_state: An integer, a RandomState, a NumPy or torch Generator, or None for a new seed.
+        weights: n weights, none negative.
+        return_indices: Whether to return the indices of the chosen rows too.
+        device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one. None computes where X
+            is.
+        progress: Whether to show a bar. None shows one on a terminal after two seconds.
+
+    Returns:
+        The (k, d) centers, as a new array of the same kind as X, on its device. With
+        `return_indices`, a pair of that and the int64 indices.
+
+    Raises:
+        ValueError: X has NaN, infinity, a wrong shape or too few rows of positive weight, or an
+            argument has a wrong value.
+        TypeError: An array does not hold real numbers, or an argument has a wrong type.
+        RuntimeError: A GPU is needed, but CuPy or the GPU cannot be used.
+
+    Warns:
+        UserWarning: X has fewer than k distinct rows, so some centers are equal.
+
+    Example:
+        >>> import gpuseed
+        >>> sorted(gpuseed.kmc2([[0.0], [0.0], [5.0]], 2, afkmc2=False, random_state=0).tolist())
+        [[0.0], [5.0]]
     """
     if not afkmc2 and chain_length is None:
         chain_length = KMC2_CHAIN_LENGTH

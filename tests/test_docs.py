@@ -20,7 +20,7 @@ def test_the_readmes_example_prints_what_it_says():
     assert printed.splitlines() == re.findall(r"print\(.*  # (.*)", example) != []
 
 
-@pytest.mark.parametrize("name", ["KMeans", "faiss"])
+@pytest.mark.parametrize("name", [*gpuseed.__all__, "KMeans", "faiss"])
 def test_each_public_name_has_examples_that_run(name):
     if name == "KMeans":
         pytest.importorskip("sklearn")

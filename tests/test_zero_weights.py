@@ -82,10 +82,11 @@ def test_a_shard_with_no_weight(name, on):
     assert_same((centers, host(labels)[50:]), call(name, X, X[:6], max_iter=50))
 
 
-def test_the_estimator_fits_and_scores_without_them(on):
+@DISTANCES
+def test_the_estimator_fits_and_scores_without_them(far, on):
     pytest.importorskip("sklearn")
     X = whole_numbers(200, 4)
-    rows, weights = padded(X, 1e6)
+    rows, weights = padded(X, far)
     expected = gpuseed.KMeans(5, init=X[:5]).fit(X)
     model = gpuseed.KMeans(5, init=X[:5]).fit(on.put(rows), sample_weight=weights)
     assert_same([model.cluster_centers_], [expected.cluster_centers_])
