@@ -70,5 +70,6 @@ def strict_emulator(request):
         else:
             cupy.cuda.set_allocator(None)
             patch.setattr(allocator, "MAX_POOLED_BYTES", 0)
+            patch.setattr(allocator, "_private_source", lambda *key: allocator.unpooled)
         yield
     emulator.finish_all_work()

@@ -1,6 +1,7 @@
 """GPU memory beside the caller's own pool."""
 
 import gc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -62,23 +63,40 @@ def test_only_a_cupy_caller_leaves_memory_in_cupys_pool(on_gpu):
     assert cupy.cuda.get_allocator() == chosen
 
 
-def test_a_large_array_for_another_library_is_not_pooled(monkeypatch):
+@pytest.fixture
+def small_limits(monkeypatch):
     monkeypatch.setattr(allocator, "MAX_POOLED_BYTES", 1 << 16)
-    backend = open_backend(find_context(0), np.dtype(np.float32))
+    monkeypatch.setattr(allocator, "KEPT_BYTES", 1 << 16)
     gc.collect()
-    before = counters.live_bytes
+
+
+@pytest.mark.usefixtures("small_limits")
+def test_large_scratch_for_host_rows_is_reused_until_the_call_ends():
+    backend, before = open_backend(find_context(0), np.dtype(np.float32)), counters.live_bytes
     with backend.active():
-        backend.empty((200, 100)), backend.zeros(20_000)
-        assert counters.live_bytes == before
-        backend.empty(10_000)
-        assert counters.live_bytes > before
+        address = backend.empty(100_000).data.ptr
+        smaller = backend.empty(20_000)
+        assert backend.empty(99_999).data.ptr == address != smaller.data.ptr
+        assert counters.live_bytes - before >= 480_000
+    backend.release()
+    assert counters.live_bytes - before < 1.04 * smaller.nbytes
+
+
+@pytest.mark.usefixtures("small_limits")
+def test_a_large_result_for_another_library_is_not_pooled():
+    rows = to_gpu(X[:1000, :2])
+    foreign = SimpleNamespace(__dlpack__=rows.__dlpack__, __dlpack_device__=rows.__dlpack_device__)
+    result = gpuseed.squared_distances(foreign, X[:300, :2])
+    held, size = counters.live_bytes, result.nbytes
+    del result
+    assert counters.live_bytes == held - size
 
 
 @pytest.mark.parametrize("kept_bytes", [0, 1 << 30])
 def test_the_private_pool_is_trimmed_if_it_is_large(kept_bytes, monkeypatch):
     monkeypatch.setattr(allocator, "KEPT_BYTES", kept_bytes)
     gpuseed.afkmc2(X, 3, device="cuda")
-    assert (allocator._private_pools[0].total_bytes() > X.nbytes) == bool(kept_bytes)
+    assert (allocator._private_pools[0, 0].total_bytes() > X.nbytes) == bool(kept_bytes)
 
 
 @for_each(["afkmc2", "kmeans", "assign"])
@@ -88,4 +106,4 @@ def test_dask_tasks_trim_the_private_pool(name, monkeypatch):
     monkeypatch.setattr("gpuseed.backends.cuda.memory.trim_private_pools", lambda: None)
     call(name, pytest.importorskip("dask.array").from_array(X, (1000, -1)), X[:3], device="cuda")
     gc.collect()
-    assert allocator._private_pools[0].total_bytes() < 16 << 10  # The client's centers.
+    assert allocator._private_pools[0, 0].total_bytes() < 16 << 10  # The client's centers.

@@ -48,7 +48,7 @@ def test_results_are_in_torchs_memory(name, cuda):
     before = cuda.cache.used_bytes()
     results = call(name, tensor, X[:4])
     assert cuda.cache.used_bytes() - before >= sum(result.nbytes for result in results)
-    assert allocator._private_pools[0].used_bytes() == 0
+    assert allocator._private_pools[0, 0].used_bytes() == 0
     del results
     assert cuda.cache.used_bytes() == before
 

@@ -33,7 +33,7 @@ class DeviceContext(NamedTuple):
     device: int
     stream: Any
     cupy_caller: bool  # Whether scratch memory may stay in CuPy's current pool.
-    result_allocator: Callable[[int], Any] | None = None  # Another library's, in CuPy's form.
+    result_allocator: Callable[[int], Any] | None = None  # For results that stay on the GPU.
 
 
 class StridedView(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backends import open_backend
+from ..backends.cuda.allocator import unpooled
 from ..backends.cuda.devices import cupy, find_context
 from ..backends.records import Array, DeviceContext, HostArray, StridedView
 from ..backends.threads import no_fork
@@ -188,7 +189,8 @@ def as_matrix(value: Any, name: str) -> Matrix:
     if hasattr(value, "__dlpack_device__"):
         device_type, device = value.__dlpack_device__()
         if device_type in _DLPACK_CUDA:
-            context = find_context(device)
+            # In a pool, a large result would stay held after the caller has dropped it.
+            context = find_context(device)._replace(result_allocator=unpooled)
             with cupy().cuda.Device(device):
                 array = cupy().from_dlpack(value)
             return DeviceMatrix(array, element_of(array.dtype, name), context)

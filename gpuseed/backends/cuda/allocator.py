@@ -10,13 +10,16 @@ from ..records import DeviceContext
 from .devices import cupy
 
 KEPT_BYTES = 128 << 20  # Freeing costs more than a small call, so this much stays pooled.
-# A result outlives the call, so in the pool it would stay held after the caller has dropped it.
+# A larger array goes to the context's `result_allocator`, if results stay on the GPU. Otherwise it
+# has a pool for its size alone, where no smaller array can strand the rest of a block.
 MAX_POOLED_BYTES = 128 << 20
+SIZE_CLASS_BITS = 6  # Large sizes are rounded up to so many leading bits.
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
-# By device. Memory left in CuPy's pool would be lost to a caller who allocates through torch.
+# By device and size class, which is 0 for small arrays. Memory left in CuPy's pool would be lost to
+# a caller who allocates through torch.
 # Unlike a MemoryPool, a pool of one device can be trimmed without making that device current.
-_private_pools: dict[int, Any] = {}
+_private_pools: dict[tuple[int, int], Any] = {}
 
 
 class Allocator:
@@ -59,19 +62,22 @@ class Allocator:
     def _source_for(self, size: int) -> Callable[[int], Any]:
         if self._context.cupy_caller:
             return self._callers
-        if size > MAX_POOLED_BYTES:
-            return self._context.result_allocator or _unpooled
-        device = self._context.device
-        if device not in _private_pools:
-            _private_pools.setdefault(device, cupy().cuda.memory.SingleDeviceMemoryPool(_unpooled))
-        return _private_pools[device].malloc
+        if size <= MAX_POOLED_BYTES:
+            return _private_source(self._context.device, 0)
+        step = 1 << max(size.bit_length() - SIZE_CLASS_BITS, 0)
+        size_class = -(-size // step) * step
+        return self._context.result_allocator or _private_source(self._context.device, size_class)
 
     def _pools(self) -> set[Any]:
         chosen = getattr(self._callers, "__self__", None)
         return {
             cupy().get_default_memory_pool(),
             chosen if isinstance(chosen, cupy().cuda.MemoryPool) else None,
-            _private_pools.get(self._context.device),
+            *(
+                pool
+                for key, pool in _private_pools.copy().items()
+                if key[0] == self._context.device
+            ),
         } - {None}
 
     def _release_caches(self) -> None:
@@ -87,7 +93,14 @@ def trim_private_pools() -> None:
             pool.free_all_blocks()
 
 
-def _unpooled(size: int) -> Any:
+def _private_source(device: int, size_class: int) -> Callable[[int], Any]:
+    key = device, size_class
+    if key not in _private_pools:
+        _private_pools.setdefault(key, cupy().cuda.memory.SingleDeviceMemoryPool(unpooled))
+    return lambda size: _private_pools[key].malloc(size_class or size)
+
+
+def unpooled(size: int) -> Any:
     """On CUDA's own error, a pool would run the garbage collector before any cache is released."""
     memory = _attempt(cupy().cuda.Memory, size)
     if memory is None:
