@@ -1,9 +1,11 @@
 // Adds the rows that joined a cluster to its sums and subtracts those that left, in float64.
 //
 // The moves are sorted by cluster (sort.cu) and cut into runs (runs.cuh). A group of `lanes` lanes
-// takes a run. Each lane goes through it in order for COLUMNS columns at a time.
-#include "stored_rows.cuh"
+// takes a run: part of a warp, or for wide rows a whole block. Each lane goes through the run in
+// order for COLUMNS columns at a time.
+#include "block.cuh"
 #include "runs.cuh"
+#include "stored_rows.cuh"
 
 constexpr int COLUMNS = 4;
 // Moves whose loads are in flight together. More would not fit in registers.
@@ -27,7 +29,7 @@ extern "C" __global__ void moved_row_scales(const void* X, i64 row_stride, i64 c
 
 // A line of `sums` has d sums of w (x - reference), the sum of w, and that of w |x - reference|.
 // With `both_ways`, odd moves leave their cluster. No `order` means 0, 1, 2 and so on.
-extern "C" __global__ void __launch_bounds__(256, 2)
+extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2)
     add_moves(const unsigned* starts, int k, int pieces, int* continued, double* partial_sums,
               const unsigned* order, int both_ways, const void* X, i64 row_stride,
               i64 column_stride, int d, int lanes, const real* scales, const double* weights,
@@ -86,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(256, 2)
         for (int c = 0; c < COLUMNS; c++)
             if (first + c * lanes < d) add_to_line(first + c * lanes, offset[c]);
     }
-    size = group_sum(size, lanes);
+    size = lanes > WARP ? block_sum(size) : group_sum(size, lanes);
     if (lane != 0 || run.empty()) return;
     add_to_line(d, weight);
     add_to_line(d + 1, size);

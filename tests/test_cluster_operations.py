@@ -172,7 +172,15 @@ def added_moves(backend, rows, weights, previous, labels, references, start=0.0)
 
 @pytest.mark.parametrize(
     ("n", "d", "k"),
-    [(1, 1, 1), (5000, 3, 1), (5000, 3, 7), (700, 33, 40), (300, 290, 3), (3000, 2, 1500)],
+    [
+        (1, 1, 1),
+        (5000, 3, 1),
+        (5000, 3, 7),
+        (700, 33, 40),
+        (300, 290, 3),
+        (150, 2100, 2),
+        (3000, 2, 1500),
+    ],
 )
 @pytest.mark.parametrize("weighted", [False, True])
 def test_rows_join_and_then_move(backend, rng, n, d, k, weighted):

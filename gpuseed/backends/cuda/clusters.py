@@ -62,14 +62,15 @@ class CudaClusters(CudaSorting):
             self.launch_on_rows(
                 "moved_row_scales", rows, None, references, labels, previous, scales
             )
-        lanes = lanes_for(d)
+        # Wide rows leave room for few runs, so each gets a block with a lane for every 4 columns.
+        lanes = lanes_for(d) if d < 8 * WARP else min(THREADS, 1 << (d // 4).bit_length() - 1)
+        threads = lanes if lanes > WARP else THREADS
         runs = self._runs(starts, n << both_ways, lanes, d + 2)
-        self.launch(
-            "add_moves",
-            (runs.k + runs.pieces) * lanes,
+        self.kernel("add_moves", f"ELEMENT={rows.element}")(
+            (blocks((runs.k + runs.pieces) * lanes, threads),),
+            threads,
             *(*runs, order, both_ways, rows.values, *element_strides(rows.values), d, lanes),
             *(scales, weights, references, totals),
-            variant=f"ELEMENT={rows.element}",
         )
         self._add_partial_sums(runs, totals)
 
