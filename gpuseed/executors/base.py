@@ -2,7 +2,8 @@
 
 A step is a function `step(shard, *states, *arguments)` that runs where a shard lives. Algorithms
 keep per-row states there, under names of their own. A step that writes one returns (the new state,
-its reply), and any other just its reply. No step changes its inputs, so any can be run again.
+its reply), and any other just its reply. A step may be run again, so it must not change its
+inputs unless the executor is `direct`.
 A state that is one array may be moved to the host between steps.
 """
 
