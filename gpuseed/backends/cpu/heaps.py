@@ -39,13 +39,3 @@ def sort(values: Any, places: Any, size: int) -> None:
         value, place = values[last], places[last]
         values[last], places[last] = values[0], places[0]
         sink(values, places, last, np.int64(0), value, place)
-
-
-@outlined
-def keep_lowest(values: Any, places: Any, size: int, wanted: int) -> None:
-    """Moves the lowest `wanted` of any `size` entries to the front, in order."""
-    for at in range(wanted // 2 - 1, -1, -1):
-        sink(values, places, wanted, at, values[at], places[at])
-    for i in range(wanted, size):
-        offer(values, places, wanted, values[i], places[i])
-    sort(values, places, wanted)

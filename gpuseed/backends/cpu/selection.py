@@ -6,16 +6,17 @@ import math
 from typing import Any
 
 from ..records import ZERO_ROW_DISTANCE, HostArray
-from . import heaps, simd
-from .compiler import inline, kernel
+from . import simd
+from .compiler import inline, kernel, outlined
 from .packing import rounding_share
 from .registers import DIFFERENCES
-from .simd import advanced, bits, lanes, load, lowest_bit, pointer, splat, store, where
+from .simd import advanced, lanes, load, lowest_bit, pointer, splat, store, where
 from .tile import (
     Job,
     Tile,
     compute_tile,
     filter_fails,
+    list_hits,
     load_tile,
     measure,
     next_tile,
@@ -28,8 +29,8 @@ from .tile import (
 # An estimate above 288·(eₓ² + e_c²) has eₓ + e_c under a twelfth of its root, and so an error under
 # a sixth. Rounding is a bias and not noise, so it gets a smaller share.
 ERROR_FACTOR, ROUNDING_FACTOR = 288.0, 512.0
-BISECTIONS = 14
-MAX_RANKED = 512  # Counting ranks is quadratic, but with no branches it beats a heap up to here.
+MAX_BISECTIONS = 14
+ENTRY_COST = 8  # An entry of a shortlist takes as long as bisecting this many vectors of values.
 
 
 @inline
@@ -98,43 +99,67 @@ def _threshold(tile: Tile, count: int, wanted: int) -> Any:
     for start in range(min(wanted, count)):  # Each of these combs has a value up to `high`.
         lowest = splat(math.inf, tile.values)
         for j in range(start, count, wanted):
-            values = load(tile.values, j * width)
-            lowest = where(values < lowest, values, lowest)
-        low, high = where(lowest < low, lowest, low), where(lowest > high, lowest, high)
-    for _ in range(BISECTIONS):
-        middle, above = (low + high) * 0.5, splat(0, tile.values)
+            lowest = simd.minimum(load(tile.values, j * width), lowest)
+        low, high = simd.minimum(lowest, low), where(lowest > high, lowest, high)
+    surplus = splat(count - wanted, tile.values)
+    for _ in range(MAX_BISECTIONS):
+        if simd.lane_sum(surplus) * ENTRY_COST <= count:
+            break
+        middle, extra = (low + high) * 0.5, splat(count - wanted, tile.values)
         for j in range(count):
-            above = above + where(load(tile.values, j * width) > middle, splat(1, tile.values), 0)
-        too_low = above > count - wanted
+            extra = where(load(tile.values, j * width) > middle, extra - 1, extra)
+        too_low = extra < 0
         low, high = where(too_low, middle, low), where(too_low, high, middle)
+        surplus = where(too_low, surplus, extra)
     return high
 
 
 @inline
-def _keep_lowest(values: Any, places: Any, size: int, wanted: int, spare: Any, stride: int) -> int:
-    """Sorts by value and then by place, and cuts off."""
-    if size > MAX_RANKED:
-        heaps.keep_lowest(values, places, size, wanted)
-        return wanted
-    width = lanes(values)
-    store(values, size, splat(math.nan, values))
-    for start in range(0, size, width):
-        mine, my_places, ranks = load(values, start), load(places, start), splat(0, values)
-        for i in range(size):
-            behind = ~(~(mine > values[i]) & ~(~(mine < values[i]) & (my_places > places[i])))
-            ranks = where(behind, ranks + 1, ranks)
-        store(spare, 2 * stride + start, ranks)
-    for i in range(size):
-        rank = int(spare[2 * stride + i])
-        spare[rank], spare[stride + rank] = values[i], places[i]
-    for i in range(min(size, wanted)):
-        values[i], places[i] = spare[i], spare[stride + i]
-    return min(size, wanted)
+def _order(entries: Any, i: int, j: int) -> None:
+    """Puts the lower of two entries at i, in every lane. A tie goes to the lower place."""
+    width = lanes(entries)
+    low, high = advanced(entries, 2 * i * width), advanced(entries, 2 * j * width)
+    a, a_place, b, b_place = load(low, 0), load(low, width), load(high, 0), load(high, width)
+    stays = ~(a > b) & ~(~(a < b) & (a_place > b_place))
+    store(low, 0, where(stays, a, b))
+    store(low, width, where(stays, a_place, b_place))
+    store(high, 0, where(stays, b, a))
+    store(high, width, where(stays, b_place, a_place))
 
 
-def shortlists_shape(wanted: int) -> tuple[int, int]:
-    """Values and places for each lane, and three spare lines."""
-    return 2 * 32 + 3, 2 * wanted + 80
+@outlined
+def _sort(entries: Any, size: int) -> None:
+    """All lanes at once, by Batcher's merge exchange (Knuth's Algorithm 5.2.2M)."""
+    top = 1
+    while 2 * top < size:
+        top *= 2
+    p = top
+    while p:
+        q, r, gap = top, 0, p
+        while gap:
+            i = r
+            while i + gap < size:  # Over each i with i & p == r.
+                _order(entries, i, i + gap)
+                i += 1 + (((i + 1) & p) ^ r)
+            q, r, gap = q >> 1, p, q - p
+        p >>= 1
+
+
+@inline
+def _keep_lowest(entries: Any, sizes: Any, size: int, wanted: int) -> int:
+    """Sorts the first `size` entries and empties those past `wanted`. Returns the new size."""
+    width, kept = lanes(entries), min(size, wanted)
+    _sort(entries, size if wanted else 0)
+    for line in range(2 * kept, 2 * size):
+        store(entries, line * width, splat(math.inf, entries))
+    for lane in range(width):
+        sizes[lane] = kept
+    return kept
+
+
+def shortlists_shape(wanted: int) -> tuple[int, int, int]:
+    """An entry is a vector of distances, and one of places in the task's list of centers."""
+    return 2 * wanted + 32, 2, 32
 
 
 @kernel
@@ -148,66 +173,51 @@ def nearest_several(
     labels: HostArray,
     distances: HostArray,
 ) -> int:
+    """Each lane collects its candidates in a shortlist, where an empty entry is infinite."""
     tile, width, wanted = open_tile(job, scratch), lanes(distances), labels.shape[1]
-    sizes, worst, stride = tile.spare, advanced(tile.spare, width), shortlists.shape[1]
-    lines, measures = pointer(shortlists), exact and job.packed.mode != DIFFERENCES
-    spare = advanced(lines, 2 * width * stride)
-    task = refined = pairs = 0
+    entries, measures = pointer(shortlists), exact and job.packed.mode != DIFFERENCES
+    sizes = simd.pointer_at(simd.address_of(tile.spare), tile.rows)
+    size, task, refined, pairs = len(shortlists), 0, 0, 0  # `size` is the largest of `sizes`.
     while first < stop and not filter_fails(job, refined, pairs):
         task, rows, offset, listed = next_tile(job, first, stop, task)
         live = load_tile(job, tile, first, rows)
-        store(sizes, 0, splat(0, sizes))
-        store(worst, 0, splat(math.inf, sizes))
+        size = _keep_lowest(entries, sizes, size, 0)
         for done in range(0, listed if live else 0, job.chunk):
             count = min(job.chunk, listed - done)
             compute_tile(job, tile, offset + done, count, first + rows if done == 0 else 1 << 40)
             refined += 0 if exact else _estimate(job, tile, rows, count)
             pairs += count * width
             # The first sweep takes the lowest estimates, and the second all that could beat those.
-            threshold = _threshold(tile, count, wanted) if done == 0 else splat(0, sizes)
-            for sweep in range(0 if done == 0 else 1, 2):
-                farthest = load(worst, 0)
-                reach = reach_of(farthest, tile, job.source.d)
-                for j in range(count):
-                    values = load(tile.values, j * width)
-                    pending = bits(~(values > threshold)) if done == 0 else 0
-                    if sweep:
-                        near = within_reach(job, tile, j, reach) if measures else 0
-                        pending = ~pending & (near if measures else bits(~(values > farthest)))
-                    pending &= live
+            zero = splat(0, entries)
+            lowest = _threshold(tile, count, wanted) if done == 0 else zero, zero
+            for sweep in range(0 if done == 0 else 1, 2 if done or measures else 1):
+                worst = load(entries, 2 * (wanted - 1) * width)
+                reach = reach_of(worst, tile, job.source.d) if measures else (worst, zero)
+                reach, has_taken = reach if sweep else lowest, sweep == 1 and done == 0
+                for hit in range(list_hits(job, tile, count, reach, live)):
+                    j, pending = tile.hits[hit] >> 32, tile.hits[hit] & live
+                    pending &= ~within_reach(job, tile, j, lowest) if has_taken else live
                     while pending:
                         lane, pending = lowest_bit(pending), pending & (pending - 1)
                         value = tile.values[j * width + lane]
                         if measures:
                             value = measure(job.centers, tile.addresses[lane], tile.centers[j])
                             refined += sweep
-                        value = value if value < math.inf else simd.cast(math.inf, sizes)
-                        if value > worst[lane]:
-                            continue
-                        line, size = advanced(lines, 2 * lane * stride), int(sizes[lane])
-                        line[size], line[stride + size], size = value, done + j, size + 1
-                        if size == 2 * wanted + 32:
-                            places = advanced(line, stride)
-                            size = _keep_lowest(line, places, size, wanted, spare, stride)
-                            worst[lane] = line[wanted - 1]
-                        sizes[lane] = size
-                for lane in range(rows):
-                    line, size = advanced(lines, 2 * lane * stride), int(sizes[lane])
-                    if size > wanted or (size == wanted and worst[lane] == math.inf):
-                        places = advanced(line, stride)
-                        sizes[lane] = _keep_lowest(line, places, size, wanted, spare, stride)
-                        worst[lane] = line[wanted - 1]
+                        entry = advanced(entries, 2 * sizes[lane] * width + lane)
+                        entry[0], entry[width] = value if value < math.inf else math.inf, done + j
+                        sizes[lane] += 1
+                        size = max(size, sizes[lane])
+                    if size == len(shortlists):
+                        size = _keep_lowest(entries, sizes, size, wanted)
+                if size > wanted or not sweep:
+                    size = _keep_lowest(entries, sizes, size, wanted)
 
         for lane in range(rows):
-            line, row, is_live = (
-                advanced(lines, 2 * lane * stride),
-                tile.rows[lane],
-                live >> lane & 1,
-            )
+            is_live, spot = live >> lane & 1, tile.rows[lane] * wanted
             for rank in range(wanted):
-                labels[row, rank] = _center_at(
-                    job, offset + (int(line[stride + rank]) if is_live else rank)
-                )
-                distances[row, rank] = line[rank] if is_live else ZERO_ROW_DISTANCE * exact
+                entry = advanced(entries, 2 * rank * width + lane)
+                place = int(entry[width]) if is_live else rank
+                pointer(labels)[spot + rank] = _center_at(job, offset + place)
+                pointer(distances)[spot + rank] = entry[0] if is_live else ZERO_ROW_DISTANCE * exact
         first += rows
     return first
