@@ -399,6 +399,24 @@ def test_split_clusters(backend, rng, dtype, d):
         np.testing.assert_allclose(gains[run], expected[1], rtol=tolerance)
 
 
+@pytest.mark.parametrize("offset", [0, 1e7])
+def test_split_sparse_clusters(rng, offset):
+    """The first three runs have no rows, one row of zeros and no weight."""
+    starts = np.cumsum([0, 0, 1, 3, 7, 64, 150]).astype(np.int32)
+    X = rng.normal(size=(starts[-1], 40)) * (rng.random((starts[-1], 40)) < 0.2)
+    weights, uniforms = rng.uniform(1, 2, len(X)), rng.random(6)
+    X[:, 5] += offset
+    X[0], weights[1:4], backend = 0, 0, open_backend(None, X.dtype)
+    rows = backend.load_sparse(pytest.importorskip("scipy.sparse").csr_array(X), False)
+    halves, gains = backend.split_clusters(rows, weights, starts, uniforms)
+    assert not gains[:3].any()
+    for run, span in enumerate(map(slice, starts[3:-1], starts[4:]), 3):
+        expected = two_means(X[span], weights[span], uniforms[run])
+        np.testing.assert_allclose(halves[2 * run : 2 * run + 2], expected[0], atol=1e-7)
+        np.testing.assert_allclose(gains[run], expected[1], rtol=1e-7)
+        np.testing.assert_array_equal(halves[2 * run] == 0, expected[0][0] == 0)
+
+
 def test_runs_that_cannot_be_split_save_nothing(backend, rng):
     """They have no rows, one row, equal rows, no weight, and one row with weight."""
     starts = np.int32([0, 0, 1, 6, 9, 12])

@@ -58,7 +58,12 @@ def to_csr(rows: Any) -> Any:
     matrix = as_rows(rows, "X")
     if isinstance(matrix, SparseMatrix):
         return matrix.csr()
-    return csr_array(matrix.read(slice(0, matrix.shape[0])))
+    # SciPy's own conversion takes several times as long.
+    (n, d), dense = matrix.shape, matrix.read(slice(0, matrix.shape[0])).reshape(-1)
+    places = np.flatnonzero(dense != 0)
+    starts = places.searchsorted(np.arange(n + 1) * d)
+    columns = places - np.repeat(np.arange(n) * d, np.diff(starts))
+    return csr_array((dense[places], columns, starts), (n, d))
 
 
 def stack_sparse(arrays: Sequence[Any], backend: Backend) -> Array:

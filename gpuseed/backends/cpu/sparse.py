@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ..interface import Report
 from ..records import (
+    SPLIT_STEPS,
     ZERO_ROW_DISTANCE,
     Array,
     Candidates,
@@ -22,14 +22,13 @@ from ..records import (
     spans,
 )
 from ..sparse_rows import SparseRows
-from . import simd, sparse_distances, sparse_passes
+from . import simd, sparse_distances, sparse_passes, sparse_splits
 from .clusters import CpuClusters
 from .distances import NO_NUMBERS, CpuDistances
 from .matrix import TRUSTED_SHARE
 from .memory import VALUE_WORK
 from .sampling import CpuSampling
 from .sparse_distances import PANEL_WIDTH, Centers
-from .sparse_splits import split_run
 
 TRUSTED_SHARE_OF_FLOAT32 = 2.0**-20  # The sums are float64, so they have 29 bits to spare.
 NO_PLACE = np.iinfo(np.int32).max  # After every center, so that it loses even a tie at infinity.
@@ -351,8 +350,16 @@ class CpuSparse(CpuSampling, CpuClusters, CpuDistances):
     ) -> tuple[Array, Array]:
         if not isinstance(rows, SparseRows):
             return super().split_clusters(rows, weights, starts, uniforms)
-        halves, gains = self.zeros((2 * len(uniforms), rows.d)), np.zeros((len(uniforms), 2))
-        for run, (first, stop) in enumerate(pairwise(starts.tolist())):
-            out = halves[2 * run : 2 * run + 2]
-            gains[run] = split_run(rows[first:stop], weights[first:stop], uniforms[run], out)
-        return halves, gains
+        runs = len(uniforms)
+        out = self.zeros((2 * runs, rows.d)), np.zeros((runs, 2))
+
+        def work(first: int, stop: int) -> None:
+            own = rows[starts[first] : starts[stop]]
+            scratch = sparse_splits.new_scratch(len(own), own.count_values(), rows.d)
+            sparse_splits.split_clusters(
+                rows.arrays, weights, starts, uniforms, first, stop, scratch, *out
+            )
+
+        run_work = SPLIT_STEPS * _row_work(rows) * (len(rows) / runs + 1)
+        self.in_pieces(work, runs, run_work, thread_bytes=40 * rows.d, multiple=1)
+        return out

@@ -32,7 +32,7 @@ class Centers(NamedTuple):
 
 
 @summing
-def _sum_squares(values: Any, count: int) -> float:
+def sum_squares(values: Any, count: int) -> float:
     total = 0.0
     for i in range(count):
         total += np.float64(values[i]) * np.float64(values[i])
@@ -43,7 +43,7 @@ def _sum_squares(values: Any, count: int) -> float:
 def squared_lengths(centers: HostArray, first: int, stop: int, out: HostArray) -> None:
     d = centers.shape[1]
     for j in range(first, stop):
-        out[j] = _sum_squares(advanced(pointer(centers), j * d), d)
+        out[j] = sum_squares(advanced(pointer(centers), j * d), d)
 
 
 @kernel
@@ -70,7 +70,7 @@ def _squares_outside(center: Any, d: int, columns: Any, count: int) -> float:
     total, start = 0.0, 0
     for i in range(count + 1):
         stop = columns[i] if i < count else d
-        total += _sum_squares(advanced(center, start), stop - start)
+        total += sum_squares(advanced(center, start), stop - start)
         start = stop + 1
     return total
 
@@ -103,7 +103,7 @@ def _by_differences(x: Any, columns: Any, count: int, center: Any, d: int, detai
 
 
 @inline
-def _row(rows: Any, row: int) -> tuple[Any, Any, int]:
+def row_at(rows: Any, row: int) -> tuple[Any, Any, int]:
     start, stop = pointer(rows[2])[2 * row], pointer(rows[2])[2 * row + 1]
     return advanced(pointer(rows[0]), start), advanced(pointer(rows[1]), start), stop - start
 
@@ -127,7 +127,7 @@ def measure_by_panel(
     """Every row against up to PANEL_WIDTH centers."""
     half = lanes(panel)
     for i in range(len(out)):
-        row = x, columns, count = _row(rows, i)
+        row = x, columns, count = row_at(rows, i)
         left = right = simd.splat(0, panel)
         squares = 0.0
         for place in range(count):
@@ -149,7 +149,7 @@ def measure_listed(rows: Any, centers: Centers, listed: HostArray, out: HostArra
     step = width if len(listed) > 1 else 0
     for j in range(width):  # A center stays in the cache while the rows pass.
         for i in range(n):
-            row = x, columns, count = _row(rows, i)
+            row = x, columns, count = row_at(rows, i)
             number = np.int64(pointer(listed)[i * step + j])
             center, product, squares = advanced(pointer(centers.values), number * d), 0.0, 0.0
             for place in range(count):
