@@ -47,11 +47,11 @@ class Tuning(NamedTuple):
     # Distances
     min_filter_centers: float = 48  # From here on, low-precision products go first.
     min_filter_work: float = 2e6
+    min_product_columns: float = 0  # For a matrix of distances. 0 follows the CPU.
     piece_work: float = 2e7  # The least work that is worth another thread.
 
     # CUDA
     min_filter_columns: int = 8  # With fewer, the direct tile is as fast as the tensor tile.
-    min_product_columns: int = 32  # With fewer, writing a distance takes longer than summing it.
     pause_work: float = 7e13  # About a second of the tensor tile. Ctrl-C is heard at each pause.
 
 
@@ -67,6 +67,7 @@ CUDA_TUNING = Tuning(
     neighbours=128,  # The width of a tile.
     min_filter_centers=64,
     min_filter_work=2e9,
+    min_product_columns=32,  # With fewer, writing a distance takes longer than summing it.
 )
 
 _changes: ContextVar[dict[str, Any]] = ContextVar("tuning")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpuseed
+from gpuseed.tuning import tuned
 from tests import references
 from tests.devices import to_host
 
@@ -91,8 +92,10 @@ def test_hard_input_gets_its_nearest_center(on, name):
     labels, nearest = map(to_host, gpuseed.assign(on.put(X), on.put(centers)))
     np.testing.assert_allclose(want[np.arange(len(X)), labels], want.min(axis=1), rtol=2e-6)
     np.testing.assert_allclose(nearest, want.min(axis=1), rtol=1e-5)
-    matrix = to_host(gpuseed.squared_distances(on.put(X), on.put(centers)))
-    np.testing.assert_allclose(matrix, want, rtol=5e-5)
+    for min_product_columns in 17, np.inf:
+        with tuned(min_product_columns=min_product_columns):
+            matrix = to_host(gpuseed.squared_distances(on.put(X), on.put(centers)))
+        np.testing.assert_allclose(matrix, want, rtol=5e-5)
 
 
 def test_centers_keep_their_subnormal_values(on):

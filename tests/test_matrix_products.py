@@ -12,7 +12,7 @@ from tests.devices import to_gpu, to_host
 from tests.test_distances import HARD, normal
 
 
-def on_gpu(X, centers, min_product_columns=17):  # Where the CPU starts.
+def on_gpu(X, centers, min_product_columns=17):
     with tuned(min_product_columns=min_product_columns):
         return to_host(gpuseed.squared_distances(to_gpu(X), to_gpu(centers)))
 
@@ -27,10 +27,9 @@ def blobs(count):
 def test_as_accurate_as_on_the_cpu(name):
     X, centers = (array.astype(np.float32) for array in HARD[name]())
     want = references.distances(X, centers)
-    ours, cpus = (
-        np.abs(matrix / want - 1).max()
-        for matrix in (on_gpu(X, centers), gpuseed.squared_distances(X, centers))
-    )
+    with tuned(min_product_columns=17):
+        on_cpu = gpuseed.squared_distances(X, centers)
+    ours, cpus = (np.abs(matrix / want - 1).max() for matrix in (on_gpu(X, centers), on_cpu))
     assert ours <= max(2 * cpus, 1e-6)
 
 

@@ -13,7 +13,8 @@ from gpuseed.tuning import tuned
 from tests.devices import to_host
 
 FILTER = {"min_filter_centers": 1, "min_filter_work": 0, "min_filter_columns": 1}
-NO_FILTER = {"min_filter_work": np.inf}
+FILTER |= {"min_product_columns": 17}
+NO_FILTER = {"min_filter_work": np.inf, "min_product_columns": np.inf}
 IN_BATCHES = {"scratch_bytes": 1 << 14, "max_copy_bytes": 0, "pause_work": 1e5, "piece_work": 1}
 PATHS = {
     "direct": NO_FILTER,
@@ -227,7 +228,7 @@ def test_several_come_nearest_first(path, kind, count):
     assert_all_equal(path.several(X, centers, count, tasks), want)
 
 
-@pytest.mark.parametrize("count", [64, 333, 700])
+@pytest.mark.parametrize("count", [17, 64, 333, 700])
 def test_long_lists_of_neighbours(path, count):
     X, centers = integers(0, 5, 8, high=2), integers(1, 700, 8, high=2)
     assert_all_equal(path.several(X, centers, count), ranked(matrix_of(X, centers), count))

@@ -12,7 +12,14 @@ from ..records import Array, HostArray, Pairs, StridedView, Tasks
 from . import endings, matrix, packing, passes, reading, selection, simd, tile
 from .memory import VALUE_WORK, CpuMemory
 from .packing import Packed
-from .registers import BYTE_PRODUCTS, DIFFERENCES, HAS_BYTE_PRODUCTS, PRODUCTS, TERMS
+from .registers import (
+    BYTE_PRODUCTS,
+    DIFFERENCES,
+    HAS_BYTE_PRODUCTS,
+    HAS_FREE_DIFFERENCES,
+    PRODUCTS,
+    TERMS,
+)
 from .tile import Job
 
 CHUNK = 2048  # The centers whose values a tile holds at once: a quarter of a megabyte.
@@ -235,7 +242,8 @@ class CpuDistances(CpuMemory):
         self, rows: StridedView, centers: Array, out: Array, report: Report = None
     ) -> float:
         k, d = centers.shape
-        mode = DIFFERENCES if d <= tile.MAX_DIRECT_COLUMNS else PRODUCTS
+        usual = np.inf if HAS_FREE_DIFFERENCES else tile.MAX_DIRECT_COLUMNS + 1
+        mode = PRODUCTS if d >= (self.tuning.min_product_columns or usual) else DIFFERENCES
         packed = self._packed(self.dense(centers), mode, self._origin(centers))
         job = self._job(rows, centers, packed, None, MATRIX_CHUNK)
 

@@ -30,6 +30,8 @@ def store_all(
     tile, width, k = open_tile(job, scratch), lanes(out), out.shape[1]
     excess = rounding_share(job.source.d, out)
     largest, infinite, half = splat(0, out), splat(math.inf, out), width // 2
+    for j in range(job.chunk + half):  # The lines to transpose.
+        tile.hits[j] = simd.address_of(advanced(tile.values, min(j, job.chunk - 1) * width))
     for position in range(first, stop, width):
         rows = min(width, stop - position)
         live = load_tile(job, tile, position, rows)
@@ -46,8 +48,6 @@ def store_all(
                 for j in range(0 if live >> lane & 1 else count):
                     tile.values[j * width + lane] = ZERO_ROW_DISTANCE
             padded = -(-count // half) * half
-            for j in range(padded):
-                tile.hits[j] = simd.address_of(advanced(tile.values, min(j, count - 1) * width))
             for j in range(count):
                 values = simd.minimum(simd.load_first(tile.values, j * width, rows), infinite)
                 largest = where(values > largest, values, largest)

@@ -18,6 +18,8 @@ from .simd import I32, I64
 
 GROUP = 8 if simd.REGISTERS == 32 else 6  # Centers at a time, with two registers of sums each.
 HAS_BYTE_PRODUCTS = ("avx512vnni" if simd.REGISTER_BYTES == 64 else "avxvnni") in simd.FEATURES
+# AMD's cores, which alone have SSE4a, subtract in pipes of their own beside those that multiply.
+HAS_FREE_DIFFERENCES = "sse4a" in simd.FEATURES
 
 # What a tile adds up.
 DIFFERENCES, PRODUCTS, BYTE_PRODUCTS = range(3)

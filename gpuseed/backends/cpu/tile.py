@@ -21,7 +21,6 @@ from .registers import (
     BIAS,
     BYTE_PRODUCTS,
     BYTE_SUM,
-    DIFFERENCES,
     ERROR,
     GROUP,
     PRODUCTS,
@@ -224,7 +223,7 @@ def compute_tile(job: Job, tile: Tile, first: int, count: int, upcoming: int) ->
         tile.centers[j] = tile.centers[0]
     last = min(upcoming + width, job.row_starts[len(job.row_starts) - 1])
     per_group = -(-width * GROUP // count)
-    if packed.mode == DIFFERENCES and not len(job.rows):
+    if d <= MAX_DIRECT_COLUMNS and not len(job.rows):
         last = 0  # The CPU's own prefetching keeps up.
     words = pointer_at(address_of(tile.panel), job.rows)
     rows = load(tile.scales, 0) * -2, load(tile.biases, 0)
