@@ -17,6 +17,7 @@ from .data.matrices import (
     DeviceMatrix,
     HostMatrix,
     Matrix,
+    SparseMatrix,
     as_matrix,
     as_weights,
     precision_for,
@@ -131,6 +132,8 @@ def _viewed(matrix: Matrix, change: Callable[[Array], Array]) -> Matrix:
 
 def _flattened(matrix: Matrix) -> Matrix:
     """With its first two axes as one. That takes a copy, unless the strides allow a view."""
+    if isinstance(matrix, SparseMatrix):
+        raise TypeError("In a batch only X can be sparse, as 2-D rows that offsets cuts")
     count, height, *tail = matrix.shape
     return _viewed(matrix, lambda values: values.reshape(count * height, *tail))
 

@@ -35,6 +35,7 @@ class Tuning(NamedTuple):
     # Up to this much work, a problem is seeded a draw at a time, by one thread or block.
     max_short_work: float = 1e8
     max_batch_seeding_work: float = 2e9  # The same for a problem of a batch.
+    turn_work: float = 0  # What a block does while rounds seed one problem. Many turns add up.
 
     # k-means. All but the first are part of local search, so they change its result.
     lloyd_packs_rows: bool = False  # Whether a compact copy speeds up exact iterations.
@@ -61,7 +62,7 @@ CUDA_TUNING = Tuning(
     draw_work=2e5,
     max_suppressed=8192,
     max_short_work=2e6,
-    max_batch_seeding_work=float("inf"),
+    turn_work=2e8,
     lloyd_packs_rows=True,
     max_group_rows=1 << 30,
     neighbours=128,  # The width of a tile.

@@ -7,6 +7,9 @@
 
 enum Purpose { FIRST, CHAINS, REJECTION, SAMPLE, TRIALS };
 constexpr int STEP_BITS = 32, PHASE_BITS = 40, UNDERFLOW_FACTOR = 64;
+constexpr double SMALLEST_DOUBLE = 0x1p-1022;
+// A block has too few warps to hide the latency of memory, so each thread keeps many loads going.
+constexpr int CENTERS_AT_ONCE = 8, LOADS_AT_ONCE = 16;
 
 struct Problem {
     const element* X;
@@ -33,24 +36,33 @@ struct Problem {
         return scales ? rounded_product(stored, scales[row]) : stored;
     }
 
-    // The whole warp must call.
-    __device__ real distance(int row, int center) const {
-        real sum = 0;
+    // To the nearest of COUNT centers, cut off at `stop`. The whole warp must call.
+    template <int COUNT>
+    __device__ real distance(int row, int first, int stop) const {
+        real sums[COUNT] = {}, lowest = infinity();
+#pragma unroll(LOADS_AT_ONCE / COUNT)
         for (int column = threadIdx.x & (lanes - 1); column < d; column += lanes) {
-            real difference = value(row, column) - centers[element_at(center, column, d)];
-            sum = fma(difference, difference, sum);
+            real x = value(row, column);
+#pragma unroll
+            for (int j = 0; j < COUNT; j++) {
+                real difference = x - centers[element_at(min(first + j, stop - 1), column, d)];
+                sums[j] = fma(difference, difference, sums[j]);
+            }
         }
-        return group_sum(sum, lanes);
+#pragma unroll
+        for (int j = 0; j < COUNT; j++) lowest = min(lowest, group_sum(sums[j], lanes));
+        return lowest;
     }
 
     // Calls visit(row, its distance to the nearest of some centers), in one thread for each row.
     template <class Visit>
     __device__ void measure_rows(int first_center, int stop, Visit visit) const {
         for (int first = 0; first < n; first += groups()) {
-            int row = first + group();
+            int row = first + group(), j = first_center;
             real lowest = infinity();
-            for (int j = first_center; j < stop; j++)
-                lowest = min(lowest, distance(min(row, n - 1), j));
+            for (; j + CENTERS_AT_ONCE <= stop; j += CENTERS_AT_ONCE)
+                lowest = min(lowest, distance<CENTERS_AT_ONCE>(min(row, n - 1), j, stop));
+            for (; j < stop; j++) lowest = min(lowest, distance<1>(min(row, n - 1), j, stop));
             if (row < n && leads_group()) visit(row, is_zero(row) ? 0 : lowest);
         }
         __syncthreads();
@@ -119,20 +131,29 @@ struct Problem {
 
     __device__ double d2(int row) const {
         real lowest = bounds[row];
-        for (int first = covered; first < done; first += groups())
-            lowest = min(lowest, distance(row, min(first + group(), done - 1)));
+        int first = covered, step = groups() * CENTERS_AT_ONCE;
+        for (; first + groups() < done; first += step) {
+            int own = first + group() * CENTERS_AT_ONCE;
+            lowest = min(lowest, distance<CENTERS_AT_ONCE>(row, own, done));
+        }
+        if (first < done) lowest = min(lowest, distance<1>(row, first + group(), done));
         return -block_max(-lowest);
     }
 
     // Each of these three adds centers until it needs a new pass.
 
     __device__ void by_rejection() {
-        i64 position = 0;
-        for (int rejected = 0; done < k && rejected < max_rejections[done]; position++) {
-            Uniforms u = philox(key, REJECTION, generation, position);
-            int row = invert(potential_ends, u.pick);
-            rejected = d2(row) > u.test * bounds[row] ? 0 : rejected + 1;
-            if (!rejected) add(row);
+        int rejected = 0;
+        for (i64 first = 0;; first += WARP) {  // The lanes make the next draws side by side.
+            Uniforms u = philox(key, REJECTION, generation, first + lane_number());
+            int drawn = invert(potential_ends, u.pick);
+            double radius = u.test * bounds[drawn];
+            for (int lane = 0; lane < WARP; lane++) {
+                if (done == k || rejected >= max_rejections[done]) return;
+                int row = __shfl_sync(ALL_LANES, drawn, lane);
+                rejected = d2(row) > __shfl_sync(ALL_LANES, radius, lane) ? 0 : rejected + 1;
+                if (!rejected) add(row);
+            }
         }
     }
 
@@ -237,8 +258,9 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
         p.rebuild(p.done);
         p.covered = p.done;
         p.generation++;
-        bool has_mass = p.potential > 0 && p.largest > UNDERFLOW_FACTOR * SMALLEST_NORMAL;
-        if (!(has_mass && p.potential < infinity())) break;
+        bool has_mass = p.potential > SMALLEST_DOUBLE * max(p.largest, 1.0);
+        if (!has_mass || p.potential == infinity()) break;
+        if (p.largest <= UNDERFLOW_FACTOR * SMALLEST_NORMAL) break;
         if (purpose == REJECTION) p.by_rejection();
         if (purpose == CHAINS) p.by_chains(option);
         if (purpose == TRIALS) p.greedily(option);

@@ -12,6 +12,7 @@ import scipy.sparse
 
 import gpuseed
 from gpuseed.algorithms.kmeans import local, training
+from gpuseed.algorithms.seeding import seed
 from gpuseed.tuning import tuned
 from tests import references
 from tests.devices import needs_emulator, to_gpu, to_host
@@ -75,6 +76,43 @@ def test_seeds_are_a_single_calls_under_cosine_and_after_initial_centers(on, tun
             centers, indices = alone(seeder, X[b], initial_centers=initial[b], random_state=1 + b)
             assert_equal(found[1][b], indices)
             np.testing.assert_allclose(to_host(found[0][b]), centers, rtol=1e-6)
+
+
+@pytest.mark.parametrize("turn_work", [0, 1e9])
+@pytest.mark.parametrize("name", ["exact", "greedy"])
+def test_only_the_large_problems_are_seeded_in_rounds(on, tune, name, turn_work):
+    tune(max_batch_seeding_work=2e4 if name == "greedy" else 1.6e4, turn_work=turn_work)
+    seeder, reference = SEEDERS[name]
+    with mock.patch.object(seed, "_in_rounds", wraps=seed._in_rounds) as in_rounds:
+        centers = seeder(on.put(FLAT), 4, offsets=OFFSETS, random_state=0)
+    assert [call.args[0].rows.summary.n for call in in_rounds.mock_calls] == [105] * (not turn_work)
+    for b, span in enumerate(SPANS):
+        assert_equal(centers[b], FLAT[span][reference(references.Seeding(FLAT[span], 4, b))])
+
+
+@pytest.mark.parametrize("name", ["exact", "endless chains"])
+def test_a_block_measures_many_centers_at_once(on, name):
+    X = np.random.default_rng(0).integers(0, 30, (2, 60, 70)).astype(np.float32)
+    seeder = partial(SEEDERS[name][0], k=45, return_indices=True)
+    found = seeder(on.put(X), initial_centers=X[:, :11], random_state=0)[1]
+    for b in range(2):
+        assert_equal(found[b], alone(seeder, X[b], initial_centers=X[b, :11], random_state=b)[1])
+
+
+@pytest.mark.parametrize("name", SEEDERS)
+def test_a_potential_too_small_to_divide_by_is_refused(on, name):
+    tiny = np.full(WEIGHTS.shape, 1e-288)
+    lopsided = np.where(np.arange(70) == 0, 1, 1e-313) * np.ones((3, 1))
+    for X, weights in (BATCH * np.float32(1e-15), tiny), (BATCH * 10, lopsided):
+        with pytest.raises(ValueError, match=r"Problem 0: .* rescale X or the weights"):
+            SEEDERS[name][0](on.put(X), 4, sample_weight=weights, random_state=0)
+
+
+def test_long_chains_go_in_rounds_where_ctrl_c_is_heard():
+    with mock.patch.object(seed, "_in_rounds", wraps=seed._in_rounds) as in_rounds:
+        found = gpuseed.afkmc2(BATCH, 4, chain_length=10**9, random_state=0)
+    assert in_rounds.call_count == 3
+    assert_equal(found, gpuseed.afkmc2(BATCH, 4, random_state=0))
 
 
 @pytest.mark.parametrize("top", [None, 3])
@@ -256,6 +294,7 @@ def test_an_error_names_the_problem_and_the_row(on, function):
         (BATCH, {"init": BATCH[:, :3]}, "init has 3 rows, but k=4"),
         (changed(BATCH, 1, 0), {"metric": "cosine"}, "Problem 1: .* a row that is not zero"),
         (BATCH, {"offsets": OFFSETS}, "offsets cuts a 2-D X"),
+        (scipy.sparse.coo_array(BATCH), {}, "as 2-D rows that offsets cuts"),
         (BATCH[:0], {}, "X is empty"),
         (FLAT, {"offsets": [0, 207, 210]}, "Problem 1: k=4 is more than the 3 rows"),
         (FLAT, {"offsets": [0, 210, 210]}, "Problem 1: X has no rows"),

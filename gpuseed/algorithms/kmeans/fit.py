@@ -42,7 +42,7 @@ def best_fit(
 
 def _automatic_init(rows: Rows, k: int, is_local: bool) -> str:
     is_large = is_local and k * (rows.stored_width + 16) > MAX_GREEDY_WORK
-    goes_one_by_one = rows.count > 1 and not scores_all_rows(rows, k)
+    goes_one_by_one = rows.count > 1 and not scores_all_rows(rows, k).all()
     return "exact" if is_large or goes_one_by_one else "k-means++"
 
 

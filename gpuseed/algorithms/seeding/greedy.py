@@ -8,7 +8,7 @@ Once there are many centers, a candidate meets only the sample's rows in the cel
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,22 +63,21 @@ def _sample_size(rows: Rows, centers: int) -> int:
     return ROWS_PER_CENTER * max(centers, min(rows.backend.tuning.min_sample_centers, affordable))
 
 
-def scoring_work(rows: Rows, k: int, n: float, trials: int | None = None) -> float:
+def scoring_work(rows: Rows, k: int, n: Any, trials: int | None = None) -> Any:
     """Of scoring every trial on all n rows."""
-    return n * k * (trials or usual_trials(k)) * (rows.d + 4)
+    return n * float(k * (trials or usual_trials(k)) * (rows.d + 4))
 
 
-def _is_cheap(rows: Rows, k: int, n: int) -> bool:
+def _is_cheap(rows: Rows, k: int, n: Any) -> Any:
     is_small = n * rows.d <= MAX_UNSAMPLED_VALUES
-    return is_small and scoring_work(rows, k, n) <= rows.backend.tuning.max_unsampled_work
+    return is_small & (scoring_work(rows, k, n) <= rows.backend.tuning.max_unsampled_work)
 
 
-def scores_all_rows(rows: Rows, k: int) -> bool:
-    """Whether no problem needs samples or cells."""
-    n, has_cells = int(rows.positive.max()), k > 2 * rows.backend.tuning.greedy_cells
-    return not has_cells and (
-        n <= _sample_size(rows, min(k, MIN_PHASE_END)) or _is_cheap(rows, k, n)
-    )
+def scores_all_rows(rows: Rows, k: int) -> Any:
+    """Whether each problem needs neither samples nor cells."""
+    n = rows.summary.positive if rows.count == 1 else rows.positive
+    is_whole = (n <= _sample_size(rows, min(k, MIN_PHASE_END))) | _is_cheap(rows, k, n)
+    return is_whole & (k <= 2 * rows.backend.tuning.greedy_cells)
 
 
 def extend_greedily(proposal: Proposal, trials: int | None) -> None:

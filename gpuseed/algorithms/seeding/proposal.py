@@ -6,6 +6,7 @@ A candidate is fixed by its stream and address alone, so block sizes never chang
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -108,7 +109,9 @@ class Proposal:
         """Whether no row with these distances can be told from a center."""
         check_scale(self.rows, totals, self.centers[: self.done])
         limit = UNDERFLOW * float(np.finfo(self.backend.compute_dtype).tiny)
-        return totals.largest <= limit or totals.potential == 0
+        # Densities divide 1 and the distances by the potential, which must not overflow.
+        has_mass = totals.potential > sys.float_info.min * max(totals.largest, 1)
+        return totals.largest <= limit or not has_mass
 
     def max_rejections(self, missing: HostArray) -> HostArray:
         return max_rejections(self.rows, self.rows.summary.positive, len(self.centers), missing)

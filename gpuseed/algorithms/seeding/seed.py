@@ -17,7 +17,6 @@ from ...backends.records import (
     Mixture,
     RngKey,
     Seeding,
-    spans,
 )
 from ...data.rows import Rows
 from ...progress import Progress
@@ -142,25 +141,27 @@ def complete(
     """Fills in `centers`, of which each problem has its first `given`."""
     backend, k, (_, purpose, option) = rows.backend, len(centers) // rows.count, method
     indices = backend.zeros(len(centers), np.int64)
-    if purpose is not None and sequential.suits(rows, k, purpose, option):
+    is_short = sequential.suits(rows, k, purpose, option)
+    short, distinct = np.count_nonzero(is_short), np.full(rows.count, k)
+    if purpose is not None and short:
         option = _max_random_draws(k) if purpose == FIRST else option or 0
-        seeding = Seeding(purpose, option, repeat, keys, given)
+        seeding = Seeding(purpose, option, repeat, keys, np.where(is_short, given, k))
         distinct, done = sequential.seed_sequentially(rows, seeding, centers, indices)
         if done.min() < k:
             b = int(np.argmax(done < k))
             with rows.alone(b):
                 raise _too_few_directions(k, done[b], given[b])
-    else:
-        distinct, own_progress = np.full(rows.count, k), progress if rows.count == 1 else Progress()
 
-        def seed_one(span: slice) -> None:
-            b, own = span.start, slice(span.start * k, span.stop * k)
-            with rows.alone(b) as one:
-                proposal = Proposal(one, centers[own], indices[own], int(keys[b]), own_progress)
-                distinct[b] = _in_rounds(proposal, int(given[b]), method, repeat)
+    def seed_one(span: slice) -> None:
+        b, own = span.start, slice(span.start * k, span.stop * k)
+        own_progress = progress if rows.count == 1 else Progress()
+        with rows.alone(b) as one:
+            proposal = Proposal(one, centers[own], indices[own], int(keys[b]), own_progress)
+            distinct[b] = _in_rounds(proposal, int(given[b]), method, repeat)
 
-        wanted = [span for span in spans(rows.count, 1) if rows.count == 1 or given[span.start] < k]
-        backend.side_by_side(seed_one, wanted)
+    if short < rows.count:
+        wanted = np.flatnonzero(~is_short & ((given < k) | (rows.count == 1)))
+        backend.side_by_side(seed_one, [slice(b, b + 1) for b in wanted.tolist()])
     progress.reach(k)
     return Seeds(centers, indices, distinct)
 

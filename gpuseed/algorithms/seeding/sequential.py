@@ -5,29 +5,43 @@ It picks the rows that the rounds of the other modules pick.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from ...backends.records import FIRST, TRIALS, Array, HostArray, Seeding, Totals
+from ...backends.records import CHAINS, FIRST, TRIALS, Array, HostArray, Seeding, Totals
 from ...data.rows import Rows
 from ..distances import checked
 from .greedy import scores_all_rows, scoring_work, usual_trials
 from .proposal import max_rejections
 
 DRAWS_PER_CENTER, PASS_WORK = 3, 8
+MAX_CHAIN_LENGTH = 4096  # A chain may be read to its start, and Ctrl-C is not heard meanwhile.
 
 
-def suits(rows: Rows, k: int, purpose: int, trials: int | None) -> bool:
+def suits(rows: Rows, k: int, purpose: int | None, option: int | None) -> HostArray:
+    """For each problem, so that a large one does not send the small ones through rounds."""
+    if purpose is None or not _is_possible(rows, purpose, option):
+        return np.zeros(rows.count, bool)
+    tuning = rows.backend.tuning
+    n = rows.summary.n if rows.problems is None else rows.problems.sizes
+    work: Any = (n * float(PASS_WORK) + DRAWS_PER_CENTER * k * k) * (rows.d + 16)
+    if purpose == TRIALS:  # Its rows are already in lanes.
+        work += scoring_work(rows, k, n, option) / 3
+    limit = tuning.max_short_work
+    if rows.count > 1:
+        large = np.count_nonzero(work > tuning.max_batch_seeding_work)
+        limit = max(tuning.max_batch_seeding_work, large * tuning.turn_work)
+    is_short = np.atleast_1d(work <= limit)
+    return is_short & scores_all_rows(rows, k) if purpose == TRIALS else is_short
+
+
+def _is_possible(rows: Rows, purpose: int, option: int | None) -> bool:
     if rows.shard is None or rows.is_sparse or not rows.shard.in_place:
         return False
     if rows.shard.matrix.on_disk and rows.count == 1:  # Rounds read a file's rows in order.
         return False
-    if purpose == TRIALS and not scores_all_rows(rows, k):
-        return False
-    n, tuning = rows.summary.n / rows.count, rows.backend.tuning
-    work = (n * PASS_WORK + DRAWS_PER_CENTER * k * k) * (rows.d + 16)
-    if purpose == TRIALS:  # Its rows are already in lanes.
-        work += scoring_work(rows, k, n, trials) / 3
-    return work <= (tuning.max_short_work if rows.count == 1 else tuning.max_batch_seeding_work)
+    return purpose != CHAINS or (option or 0) <= MAX_CHAIN_LENGTH
 
 
 def seed_sequentially(

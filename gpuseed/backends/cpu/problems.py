@@ -24,10 +24,12 @@ class CpuProblems(CpuMemory):
         (count, k), (n, d) = indices.shape, rows.values.shape
         source, records = reading.source_of(rows, self.compute_dtype), np.ones((count, 5))
         inputs = offsets, NO_VALUES if weights is None else weights, seeding.keys.view(np.int64)
-        is_greedy = seeding.purpose == TRIALS
+        is_greedy, sizes = seeding.purpose == TRIALS, offsets[1:] - offsets[:-1]
+        if count > 1:
+            sizes[seeding.given == k] = 0  # These are skipped.
 
         def work(first: int, stop: int) -> None:
-            longest = int((offsets[first + 1 : stop + 1] - offsets[first:stop]).max())
+            longest = int(sizes[first:stop].max())
             scratch = sequential.new_scratch(longest, d, is_greedy, self.compute_dtype)
             sequential.seed_problems(
                 *(source, (*inputs, seeding.given, max_rejections)),

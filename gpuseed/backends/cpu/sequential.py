@@ -290,7 +290,8 @@ def _seed(
     while done and purpose != FIRST and (done < p.k or not generation):
         potential, largest, finite = _rebuild(p, covered, done, purpose == TRIALS)
         covered, generation = done, generation + 1
-        if not 0 < potential < math.inf or largest <= UNDERFLOW * np.finfo(p.bounds[0]).tiny:
+        has_mass = np.finfo(np.float64).tiny * max(largest, 1.0) < potential < math.inf
+        if not has_mass or largest <= UNDERFLOW * np.finfo(p.bounds[0]).tiny:
             break
         if chains is not None:
             done = _by_chains(p, generation, done, option, largest)
