@@ -53,7 +53,8 @@ def test_a_terminal_gets_one_line_and_only_at_first(tmp_path):
 
 def test_a_later_process_compiles_nothing_for_any_function():
     exec(EVERYTHING, {})
-    assert on_a_terminal(EVERYTHING) == ("", [])
+    slow_import = "import sys; print('numba.np.arraymath' in sys.modules)"  # It loads scipy.linalg.
+    assert on_a_terminal(EVERYTHING + slow_import) == ("False\n", [])
 
 
 def test_an_install_with_nowhere_to_write(tmp_path):

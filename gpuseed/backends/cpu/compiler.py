@@ -71,6 +71,9 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
         with no_fork:
             return super()._compile_for_args(*arguments, **keywords)
 
+    def _compilation_chain_init_hook(self) -> None:
+        """Numba would import every installed package that extends it."""
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """For a function that Python calls. It releases the interpreter lock."""

@@ -107,7 +107,7 @@ def update_centers(
         if is_filled and normalize:
             length = math.sqrt(_squared_length(reference, line, d))
             is_filled = length > 1e-6
-            scale = 1.0 if abs(length - 1) <= 4 * np.finfo(old[0]).eps else 1 / length
+            scale = 1.0 if abs(length - 1) <= 4 * simd.finfo(old[0]).eps else 1 / length
         weight = line[d]
         for column in range(d):
             mean = (reference[column] + line[column] / weight) * scale

@@ -13,8 +13,6 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..records import HostArray
 from . import simd
 from .compiler import inline, kernel
@@ -50,13 +48,13 @@ def find_origin(centers: HostArray, origin: HostArray) -> None:
 @inline
 def rounding_share(terms: int, like: Any) -> Any:
     """Bounds the rounding of an estimate whose sums have this many terms, over ‖x̂‖² + ‖ĉ‖²."""
-    return cast((terms + 16) * np.finfo(cast(0, like)).eps, like)
+    return cast((terms + 16) * simd.finfo(cast(0, like)).eps, like)
 
 
 @inline
 def bias_of(squares: Any, d: int, like: Any) -> Any:
     """For vectors of squared lengths. NaN where a product could overflow."""
-    limits = np.finfo(cast(0, like))
+    limits = simd.finfo(cast(0, like))
     bias = squares * (1 - rounding_share(d, like)) - 8 * d * limits.tiny
     return where(squares < limits.max / 8, bias, math.nan)
 
@@ -67,7 +65,7 @@ def quantize(row: Any, origin: Any, d: int, out: Any, terms: Any) -> None:
     for column in range(0, d, lanes(row)):
         values = load_first(row, column, d - column) - load_first(origin, column, d - column)
         largest = where(simd.magnitude(values) > largest, simd.magnitude(values), largest)
-    limits = np.finfo(cast(0, row))
+    limits = simd.finfo(cast(0, row))
     scale = max(simd.lane_max(largest) * cast(1 / 127, row), math.sqrt(limits.tiny))
     inverse = cast(1, row) / scale
     for column in range(0, d, lanes(row)):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ..records import HostArray
 from . import simd
 from .compiler import inline, kernel
@@ -35,7 +33,7 @@ def paired_distances(
     addresses: HostArray,
     buffer: HostArray,
 ) -> None:
-    d, tiny = source.d, np.finfo(simd.cast(0, out)).tiny
+    d, tiny = source.d, simd.finfo(simd.cast(0, out)).tiny
     row_bytes = d * source.column_stride if d > 16 and not source.reader else 0
     for start in range(first, stop, BATCH):
         count = min(BATCH, stop - start)

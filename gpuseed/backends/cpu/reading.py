@@ -97,7 +97,7 @@ def _element_at(_: Any, stored: Any, address: Any, position: Any, like: Any) -> 
 @inline
 def unit_scale(squares: Any, like: Any) -> Any:
     """1 / length, or NaN if the squared length is out of range."""
-    in_range = np.finfo(squares).tiny * 1e8 < squares < math.inf
+    in_range = simd.finfo(squares).tiny * 1e8 < squares < math.inf
     return cast(1, like) / math.sqrt(squares) if in_range else cast(math.nan, like)
 
 

@@ -162,7 +162,7 @@ def _d2(p: Problem, row: int, covered: int, done: int, enough: float) -> float:
         lowest = min(lowest, distance(x, advanced(p.centers, j * d), d))
         if lowest <= enough:
             break
-    return np.float64(lowest) if lowest >= np.finfo(lowest).tiny else 0.0
+    return np.float64(lowest) if lowest >= simd.finfo(lowest).tiny else 0.0
 
 
 # Each of these three adds centers until it needs a new pass, and returns how many there are.
@@ -290,8 +290,8 @@ def _seed(
     while done and purpose != FIRST and (done < p.k or not generation):
         potential, largest, finite = _rebuild(p, covered, done, purpose == TRIALS)
         covered, generation = done, generation + 1
-        has_mass = np.finfo(np.float64).tiny * max(largest, 1.0) < potential < math.inf
-        if not has_mass or largest <= UNDERFLOW * np.finfo(p.bounds[0]).tiny:
+        has_mass = simd.finfo(1.0).tiny * max(largest, 1.0) < potential < math.inf
+        if not has_mass or largest <= UNDERFLOW * simd.finfo(p.bounds[0]).tiny:
             break
         if chains is not None:
             done = _by_chains(p, generation, done, option, largest)

@@ -7,8 +7,9 @@ in which a scalar stands for itself in every lane. Masks have & and ~.
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -179,6 +180,24 @@ def lanes(_: Any, like: Any) -> Any:
 def cast(_: Any, value: Any, like: Any) -> Any:
     """To the type of `like`'s elements. Python's own numbers would turn float32 into float64."""
     return like.dtype(like.dtype, like), lambda _, __, ___, values: values[0]
+
+
+class Limits(NamedTuple):
+    eps: Any
+    tiny: Any
+    max: Any
+
+
+@intrinsic
+def finfo(_: Any, number: Any) -> Any:
+    """As `np.finfo`. Loading a kernel that used that one would import scipy.linalg."""
+    kind, limits = types.NamedUniTuple(number, 3, Limits), np.finfo(number.name)
+
+    def build(context: Any, builder: Any, _: Any, __: Any) -> Any:
+        values = [context.get_constant(number, float(getattr(limits, f))) for f in Limits._fields]
+        return context.make_tuple(builder, kind, values)
+
+    return kind(number), build
 
 
 # Vectors in memory

@@ -99,7 +99,7 @@ def _by_differences(x: Any, columns: Any, count: int, center: Any, d: int, detai
             total = inside + _squares_outside(center, d, columns, count)
     if not total < math.inf:
         return math.inf
-    return max(total, np.float64(np.finfo(x[0]).tiny)) if differs else 0.0
+    return max(total, np.float64(simd.finfo(x[0]).tiny)) if differs else 0.0
 
 
 @inline
@@ -114,7 +114,7 @@ def _distance(row: Any, squares: float, product: float, centers: Centers, j: int
         return centers.zero_row_distance
     (x, columns, count), lengths = row, squares + pointer(centers.squares)[j]
     distance, d = lengths - 2 * product, centers.values.shape[1]
-    if distance > centers.trusted_share * lengths + np.finfo(x[0]).tiny:
+    if distance > centers.trusted_share * lengths + simd.finfo(x[0]).tiny:
         return distance
     center, details = advanced(pointer(centers.values), j * d), pointer(centers.details)
     return _by_differences(x, columns, count, center, d, advanced(details, 3 * j))
