@@ -42,7 +42,7 @@ class Tuning(NamedTuple):
     neighbours: int = 64  # The length of a center's list, at first.
     descent_centers: int = 128  # The centers that a row meets at each level of the descent.
     max_exact_lists: int = 6000  # Past this many centers, lists are found through pivots.
-    min_sample_work: float = 2e8  # Iterations on a sample cost at least this much.
+    min_sample_work: float = 1e7  # Iterations on a sample cost at least this much.
     max_group_rows: int = 1 << 19  # A batch is fitted in groups of problems that stay in the cache.
 
     # Distances
@@ -64,6 +64,7 @@ CUDA_TUNING = Tuning(
     max_short_work=2e6,
     turn_work=2e8,
     lloyd_packs_rows=True,
+    min_sample_work=2e9,
     max_group_rows=1 << 30,
     neighbours=128,  # The width of a tile.
     min_filter_centers=64,

@@ -41,9 +41,10 @@ def best_fit(
 
 
 def _automatic_init(rows: Rows, k: int, is_local: bool) -> str:
-    is_large = is_local and k * (rows.stored_width + 16) > MAX_GREEDY_WORK
-    goes_one_by_one = rows.count > 1 and not scores_all_rows(rows, k).all()
-    return "exact" if is_large or goes_one_by_one else "k-means++"
+    if not is_local and rows.count == 1:
+        return "k-means++"
+    is_small = not is_local or k * (rows.stored_width + 16) <= MAX_GREEDY_WORK
+    return "k-means++" if is_small and scores_all_rows(rows, k).all() else "exact"
 
 
 def _best_run(

@@ -14,6 +14,7 @@ from .training import Training
 
 FIRST_ROWS_PER_CENTER = 64
 GROWTH = 4
+ROW_WORK = 700  # What an iteration spends on a row beside its distances.
 # A sample of s rows a center leaves about 1/s of excess inertia, and stopping leaves about 10·tol.
 EXCESS_PER_TOL = 10
 
@@ -28,7 +29,7 @@ class Coverage(NamedTuple):
 def sample_sizes(rows: Rows, n: float, k: int, tol: float) -> list[int | None]:
     """The growing samples of a problem of n rows to train on. None is all rows."""
     tuning, sizes = rows.backend.tuning, list[int | None]()
-    row_work = min(k, tuning.descent_centers) * (rows.stored_width + 16)
+    row_work = min(k, tuning.descent_centers) * (rows.stored_width + 16) + ROW_WORK
     size = max(FIRST_ROWS_PER_CENTER * k, int(tuning.min_sample_work / row_work / rows.count))
     while GROWTH * size <= n:
         sizes.append(size)

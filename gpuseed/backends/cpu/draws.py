@@ -10,9 +10,10 @@ import numpy as np
 from ..records import AT_ZERO, NOT_FINITE, UNMOVED, HostArray
 from .compiler import inline, kernel
 from .reading import copy_values
-from .simd import advanced, pointer
+from .simd import address_of, advanced, pointer, prefetch
 
 BLOCK = 32  # A mass table stores the cumulative mass after each block of this many rows.
+SIDE_BY_SIDE = 16
 
 
 @inline
@@ -72,6 +73,11 @@ def sum_blocks(
     return largest, finite
 
 
+@inline
+def _is_by_weight(points: HostArray, i: int) -> bool:
+    return math.copysign(1.0, pointer(points)[i]) < 0
+
+
 @kernel
 def locate(
     points: HostArray,
@@ -83,25 +89,39 @@ def locate(
     indices: HostArray,
     found_bounds: HostArray,
 ) -> None:
-    for i in range(len(points)):
-        by_weight, point = math.copysign(1.0, points[i]) < 0, abs(points[i])
-        ends = weight_ends if by_weight else potential_ends
-        found = min(int(point), n - 1)
-        if len(ends):
-            # The first block that ends above the point, or else the last that has mass.
-            block, size, total = 0, len(ends), ends[len(ends) - 1]
-            while size > 1:
-                end = pointer(ends)[block + size // 2 - 1]
-                block += size // 2 * ((end <= point) & (end < total))
-                size -= size // 2
-            end, found = ends[block - 1] if block else 0.0, block * BLOCK
-            for row in range(block * BLOCK, min((block + 1) * BLOCK, n)):
-                mass = pointer(weights)[row] if by_weight else _mass(weights, bounds, row)
-                if mass > 0:
-                    end, found = end + mass, row
-                    if end > point:
-                        break
-        indices[i], found_bounds[i] = found, bounds[found] if len(bounds) else math.inf
+    """A few points search side by side, so that their waits for memory overlap."""
+    tables, blocks = (pointer(potential_ends), pointer(weight_ends)), pointer(indices)
+    count = max(len(potential_ends), len(weight_ends))
+    for first in range(0, len(points), SIDE_BY_SIDE):
+        stop, size = min(first + SIDE_BY_SIDE, len(points)), count
+        for i in range(first, stop):
+            blocks[i] = 0
+        # Each finds the first block that ends above it, or else the last that has mass.
+        while size > 1:
+            for i in range(first, stop):
+                ends = tables[1] if _is_by_weight(points, i) & (len(weight_ends) > 0) else tables[0]
+                end = ends[blocks[i] + (size >> 1) - 1]
+                blocks[i] += (size >> 1) * (
+                    (end <= abs(pointer(points)[i])) & (end < ends[count - 1])
+                )
+            size -= size >> 1
+        for i in range(first, stop):
+            for offset in range(0, BLOCK, 8):
+                if len(weights):
+                    prefetch(address_of(advanced(pointer(weights), blocks[i] * BLOCK + offset)))
+                prefetch(address_of(advanced(pointer(bounds), blocks[i] * BLOCK + offset)))
+        for i in range(first, stop):
+            by_weight, point, block = _is_by_weight(points, i), abs(pointer(points)[i]), blocks[i]
+            found = min(int(point), n - 1)
+            if len(weight_ends if by_weight else potential_ends):
+                end, found = tables[int(by_weight)][block - 1] if block else 0.0, block * BLOCK
+                for row in range(block * BLOCK, min((block + 1) * BLOCK, n)):
+                    mass = pointer(weights)[row] if by_weight else _mass(weights, bounds, row)
+                    if mass > 0:
+                        end, found = end + mass, row
+                        if end > point:
+                            break
+            indices[i], found_bounds[i] = found, bounds[found] if len(bounds) else math.inf
 
 
 @kernel

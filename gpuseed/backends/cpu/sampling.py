@@ -21,7 +21,7 @@ from . import draws
 from .memory import VALUE_WORK, CpuMemory
 
 NO_VALUES = np.empty(0)
-SEARCH_WORK = 1000 * VALUE_WORK
+SEARCH_WORK = 200 * VALUE_WORK
 
 
 class MassTable(NamedTuple):

@@ -197,8 +197,11 @@ def _by_chains(p: Problem, generation: int, covered: int, length: int, largest: 
                 row = _invert(p.potential_ends, p.n, 2 * pick)
             else:
                 row = _by_weight(p, 2 * pick - 1)
-            ratio = _d2(p, row, covered, done, 0.0) / (slope * p.bounds[row] + base)
-            if ratio > test * state or (winner < 0 and step == steps - 1):
+            density, is_start = slope * p.bounds[row] + base, winner < 0 and step == steps - 1
+            # Any center within this distance rejects the step, so the others need no measuring.
+            enough = 0.0 if is_start else test * state * density * (1 - 1e-12)
+            ratio = _d2(p, row, covered, done, enough) / density
+            if ratio > test * state or is_start:
                 winner, state = row, ratio
             step += 1 if winner < 0 else -1
         if state == 0:
