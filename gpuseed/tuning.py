@@ -37,8 +37,7 @@ class Tuning(NamedTuple):
     max_batch_seeding_work: float = 2e9  # The same for a problem of a batch.
     turn_work: float = 0  # What a block does while rounds seed one problem. Many turns add up.
 
-    # k-means. All but the first are part of local search, so they change its result.
-    lloyd_packs_rows: bool = False  # Whether a compact copy speeds up exact iterations.
+    # k-means. These are part of local search, so they change its result.
     neighbours: int = 64  # The length of a center's list, at first.
     descent_centers: int = 128  # The centers that a row meets at each level of the descent.
     max_exact_lists: int = 6000  # Past this many centers, lists are found through pivots.
@@ -63,7 +62,6 @@ CUDA_TUNING = Tuning(
     max_suppressed=8192,
     max_short_work=2e6,
     turn_work=2e8,
-    lloyd_packs_rows=True,
     min_sample_work=2e9,
     max_group_rows=1 << 30,
     neighbours=128,  # The width of a tile.

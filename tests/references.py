@@ -49,7 +49,9 @@ class Seeding:
     def max_rejections(self):
         n, d, missing = np.count_nonzero(self.w), self.X.shape[1], self.k - len(self.indices)
         least = 32 if len(self.indices) >= max(128, n // 4) else 256
-        return self.fixed_rejections or max(least, min(n // missing, 2**23 // (d + 8)))
+        work = (len(self.indices) + 32) * (d + 16)
+        balanced = int(n * (work / (work + 16_000)) // missing)
+        return self.fixed_rejections or max(least, min(balanced, 2**23 // (d + 8)))
 
     def density(self, bound):
         return 0.5 * bound / (self.w @ self.bounds) + 0.5 / self.w.sum()

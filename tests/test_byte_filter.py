@@ -110,6 +110,20 @@ def test_the_nearest_center(case):
         np.testing.assert_allclose(distances, want.min(axis=1), rtol=slack(X))
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_only_the_labels_from_a_compact_copy(case, order):
+    X, centers, _ = case
+    backend = open_backend(None, X.dtype)
+    labels, bounds = np.empty(len(X), np.int32), np.empty(len(X), X.dtype)
+    with backend.active():
+        rows = backend.pack(backend.dense(np.asarray(X, order=order)), centers)
+        backend.nearest(rows, centers, bounds, labels, only_labels=True)
+    assert len(rows.packed.terms) == len(X)
+    want, distances = gpuseed.assign(X, centers)
+    np.testing.assert_array_equal(labels, want)
+    assert (bounds >= distances).all()
+
+
 def test_the_nearest_several(case):
     X, centers, want = case
     backend = open_backend(None, X.dtype)

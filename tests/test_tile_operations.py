@@ -59,6 +59,10 @@ class Path:
         distances, labels = self.backend.empty(len(X)), self.backend.empty(len(X), np.int32)
         operands = self.rows(X, normalize), self.put(centers), distances, labels
         self.backend.nearest(*operands, tasks=self.tasks(tasks), start=self.put(start))
+        if start is None:
+            others = self.backend.empty(len(X)), self.backend.empty(len(X), np.int32)
+            self.backend.nearest(*operands[:2], *others, tasks=self.tasks(tasks), only_labels=True)
+            np.testing.assert_array_equal(to_host(others[1]), to_host(labels))
         return to_host(labels), to_host(distances)
 
     def several(self, X, centers, count, tasks=None, exact=True, normalize=False):

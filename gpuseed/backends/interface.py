@@ -158,6 +158,7 @@ class Backend(Memory):
         tasks: Tasks | None = None,
         start: Array | None = None,
         limits: Array | None = None,
+        only_labels: bool = False,
         report: Report = None,
     ) -> None:
         """Each row's exact nearest center and its distance.
@@ -166,6 +167,7 @@ class Backend(Memory):
         −1. `start` may be `distances` itself. With int32 `limits`, which need `start`, row i sees
         only its first limits[i] centers. A row with no finite distance, and a zero row read at
         length 1, take their first center, at infinity and ZERO_ROW_DISTANCE.
+        With `only_labels`, which takes no `start`, a distance may be an upper bound.
         """
 
     @abstractmethod

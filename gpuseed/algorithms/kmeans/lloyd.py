@@ -14,13 +14,14 @@ from ..distances import assign, distances_to_first, totals_of
 from .means import Fit, Means, Options, new_totals
 from .training import Training, drop_finished
 
+MIN_PACKED_ITERATIONS = 4  # Fewer do not repay a compact copy of the rows.
 STATES = "Lloyd's rows", "Lloyd's labels"
 
 
 def lloyd(rows: Rows, centers: Array, options: Options, tolerance: HostArray) -> Fit:
     """A problem stops when its centers' squared moves sum to at most its `tolerance`."""
     backend, callback, k = rows.backend, options.callback, len(centers) // rows.count
-    if backend.tuning.lloyd_packs_rows and options.max_iter > 1:
+    if options.max_iter >= MIN_PACKED_ITERATIONS:
         rows.keep_packed(centers)
     means = Means(rows, centers, functools.partial(rows.total, recount, reads=STATES))
     iterations, distinct = np.zeros(rows.count, int), np.full(rows.count, k)
@@ -75,7 +76,14 @@ def relabel(
     change, tasks = new_totals(backend, references), shard.tasks(centers)
     for span, block in shard.blocks():
         out = distances[span], labels[span]
-        backend.nearest(block, centers, *out, tasks=tasks, report=shard.progress.scanned)
+        backend.nearest(
+            block,
+            centers,
+            *out,
+            tasks=tasks,
+            only_labels=not wants_inertia,
+            report=shard.progress.scanned,
+        )
         moves = part_of(training.weights, span), part_of(previous, span), out[1]
         backend.add_moves(block, *moves, references, change)
     totals = totals_of(shard, distances, training.weights) if wants_inertia else Totals(0, 0)

@@ -30,7 +30,7 @@ MIN_STAGE_ITERATIONS = 4
 SAMPLE_TOL = 1 / 16  # As a share of a sample's own excess inertia, which a larger one removes.
 # In clusters of more rows than both of these, Hartigan's rule gains less than it costs.
 HARTIGAN_ROWS, HARTIGAN_ROWS_PER_COLUMN = 200, 8
-MAX_PLAIN_COLUMNS = 32  # Up to here, exact distances cost no more than estimates.
+MAX_PLAIN_COLUMNS = 16  # Up to here, exact distances cost no more than estimates.
 # A problem this small needs few swaps, and each round of them costs several iterations.
 SMALL_K, SMALL_N = 32, 10_000
 CLEAR_GAIN = 0.95  # A run that ends below this share of its seeds' estimated inertia has won.

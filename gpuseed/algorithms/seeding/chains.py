@@ -91,11 +91,13 @@ class Block:
             return
         lengths, room = self.lengths[stuck], len(self._committed) - len(self.addresses)
         extra = np.minimum(schedule.extra_steps(lengths, stalled), self.longest[stuck] - lengths)
+        if stalled:  # If the first of them never moves, the draws of the others are wasted.
+            room = min(room, max(int(extra[0]), schedule.draws_in_a_round()))
         fitting = int(extra.cumsum().searchsorted(room, side="right"))
         if fitting:
             self.lengthen(stuck[:fitting], extra[:fitting])
         else:
-            schedule.min_window = int(lengths[0] + extra[0])
+            schedule.first_window = int(lengths[0] + extra[0])
         if fitting < len(stuck):
             self.keep(int(stuck[fitting]))
 
@@ -148,7 +150,8 @@ def _run_block(proposal: Proposal, chain_length: int | None, schedule: BatchSche
     else:
         longest = np.full(chains, min(chain_length, proposal.capacity))
     windows = np.minimum(window, longest)
-    ample = min(proposal.capacity, 4 * windows.sum() + SPARE_CANDIDATES, longest.sum())
+    windows[0], schedule.first_window = min(max(window, schedule.first_window), longest[0]), 1
+    ample = min(proposal.capacity, 8 * windows.sum() + SPARE_CANDIDATES, longest.sum())
     block = Block(proposal, longest, int(max(windows.sum(), ample)))
     block.lengthen(np.arange(chains), windows)
     lengths = block.lengths  # A view that outlasts `keep`.

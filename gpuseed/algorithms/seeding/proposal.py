@@ -29,6 +29,7 @@ from ..distances import check_scale
 from .bounds import Bounds
 
 MIN_REJECTIONS = 256
+SEARCH_WORK = 16_000  # What a draw costs beyond a row of a pass.
 CROWD, CROWDED_REJECTIONS = 128, 32
 MAX_WINDOW_VALUES = 1 << 23  # A chain's longest window must fit in memory.
 
@@ -49,7 +50,10 @@ def empty_candidates(rows: Rows, count: int) -> Candidates:
 
 def max_rejections(rows: Rows, n: int | HostArray, k: int, missing: HostArray) -> HostArray:
     """How many failed draws in a row cost as much as their share of a pass over n rows."""
-    affordable = np.minimum(n // missing, MAX_WINDOW_VALUES // (rows.d + 8))
+    row_work = (k - missing + 32) * (rows.d + 16)
+    pass_share = row_work / (row_work + SEARCH_WORK)
+    affordable = np.minimum(n * pass_share // missing, MAX_WINDOW_VALUES // (rows.d + 8))
+    affordable = affordable.astype(np.int64)
     if fixed := rows.backend.tuning.max_rejections:
         return np.full(affordable.shape, fixed)
     # Once many rows are centers, most draws are wasted, and passes cost no more than draws do.

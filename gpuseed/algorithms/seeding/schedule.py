@@ -17,7 +17,7 @@ class BatchSchedule:
         self._proposal = proposal
         self._wait = wait  # The mean number of steps until a chain leaves the dummy state.
         self.max_chains = 32
-        self.min_window = 1
+        self.first_window = 1  # The least for the next block's first chain, which ran out of room.
 
     def plan(self, chain_length: int | None) -> tuple[int, int]:
         """The number of chains in the next block, and their first window."""
@@ -31,18 +31,26 @@ class BatchSchedule:
             window = depth = held = whole
         else:
             longest = chain_length or 1 << 31
-            window = min(max(self._window(chains, chains), self.min_window), longest)
+            window = min(self._window(chains, chains), longest)
             depth = min(max(STEPS_AHEAD, int(12 * self._wait), window), longest)
             held = max(window, 3 * min(int(self._wait), window))
-        self.min_window = 1
         if proposal.rows.summary.remote:
             chains = max(1, min(chains, proposal.capacity // depth))
             self._read_ahead(chains, min(window, proposal.capacity), min(depth, proposal.capacity))
-        return max(1, min(chains, proposal.capacity // held)), window
+        return max(1, min(chains, (proposal.capacity - self.first_window + 1) // held)), window
 
     def extra_steps(self, lengths: HostArray, stalled: bool) -> HostArray:
         """How much to lengthen the windows, of `lengths`, of the chains that have not moved."""
         return np.maximum(self._window(len(lengths), 0), 2 * lengths if stalled else lengths // 2)
+
+    def draws_in_a_round(self) -> int:
+        """As many as take the time of a few rounds."""
+        return int(4 * self._proposal.backend.tuning.round_work / self._draw_work(0))
+
+    def _draw_work(self, rivals: int) -> float:
+        proposal = self._proposal
+        centers = proposal.done - proposal.covered + rivals
+        return centers * proposal.pair_work + proposal.backend.tuning.draw_work
 
     def wants_correction(self, candidates: int, chains: int, stuck: int) -> bool:
         """Corrections are wasted while many chains have no winner yet, unless they cost nothing."""
@@ -57,9 +65,7 @@ class BatchSchedule:
 
     def _window(self, chains: int, rivals: int) -> int:
         """Long enough for every chain if that costs less than a round, or else for about half."""
-        proposal, backend = self._proposal, self._proposal.backend
-        centers = proposal.done - proposal.covered + rivals
-        step_work = chains * (centers * proposal.pair_work + backend.tuning.draw_work)
+        backend, step_work = self._proposal.backend, chains * self._draw_work(rivals)
         ample = (math.log(chains) + 3) * self._wait
         return math.ceil(min(max(backend.tuning.round_work / step_work, 0.6 * self._wait), ample))
 

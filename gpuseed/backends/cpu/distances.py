@@ -30,12 +30,13 @@ NO_NUMBERS = np.empty(0, np.int32)
 
 
 class CpuDistances(CpuMemory):
-    def _mode(self, n: int, listed: int, d: int) -> int:
-        """For n rows that each meet `listed` centers."""
+    def _mode(self, n: int, listed: int, d: int, is_packed: bool) -> int:
+        """For n rows that each meet `listed` centers. A few do not repay packing the rows."""
         if d <= tile.MAX_DIRECT_COLUMNS:
             return DIFFERENCES
         tuning = self.tuning
-        pays = listed >= tuning.min_filter_centers and n * listed * d >= tuning.min_filter_work
+        pays = is_packed or listed >= tuning.min_filter_centers
+        pays = pays and n * listed * d >= tuning.min_filter_work
         return BYTE_PRODUCTS if pays and HAS_BYTE_PRODUCTS and d <= MAX_BYTE_COLUMNS else PRODUCTS
 
     def _origin(self, centers: HostArray) -> HostArray:
@@ -67,7 +68,7 @@ class CpuDistances(CpuMemory):
 
     def pack(self, rows: StridedView, centers: Array) -> StridedView:
         n, d = rows.values.shape
-        pays = self._mode(n, len(centers), d) == BYTE_PRODUCTS and self.can_copy(n * (d + 64))
+        pays = self._mode(n, len(centers), d, True) == BYTE_PRODUCTS and self.can_copy(n * (d + 64))
         # Even a copy of no rows fixes the origin, so that estimates do not depend on free memory.
         kept = rows if pays else rows.cut(slice(0, 0))
         return rows._replace(packed=self._packed(kept, BYTE_PRODUCTS, self._origin(centers)))
@@ -96,6 +97,7 @@ class CpuDistances(CpuMemory):
         report: Report = None,
         *,
         exact: bool = True,
+        reads_rows: bool = True,
         chunk: int = CHUNK,
         extra_work: int = 0,
     ) -> None:
@@ -106,7 +108,7 @@ class CpuDistances(CpuMemory):
             if tasks is None
             else int(tasks.center_starts[-1]) // (len(tasks.center_starts) - 1)
         )
-        if exact:  # These endings read the rows anyway.
+        if reads_rows:
             rows = rows._replace(packed=None)
         origin = rows.packed.origin if rows.packed else self._origin(centers)
         jobs: dict[int, Job] = {}
@@ -117,7 +119,9 @@ class CpuDistances(CpuMemory):
                 jobs[mode] = self._job(rows, centers, packed, tasks, chunk)
             return jobs[mode]
 
-        preferred = job_for(self._mode(n, listed, d), alone=False)
+        preferred = job_for(
+            self._mode(n, listed, d, bool(rows.packed and len(rows.packed.terms))), alone=False
+        )
 
         def work(first: int, stop: int) -> None:
             # Estimates differ between the tiles, so there each piece must find out for itself.
@@ -140,12 +144,19 @@ class CpuDistances(CpuMemory):
         tasks: Tasks | None = None,
         start: Array | None = None,
         limits: Array | None = None,
+        only_labels: bool = False,
         report: Report = None,
     ) -> None:
         inputs = distances[:0] if start is None else start, NO_NUMBERS if limits is None else limits
-        outputs = distances, NO_NUMBERS if labels is None else labels
+        only_labels &= (len(centers) if tasks is None else tasks.max_centers) <= CHUNK
+        outputs = only_labels, distances, NO_NUMBERS if labels is None else labels
         self._scan(
-            lambda *piece: endings.nearest(*piece, *inputs, *outputs), rows, centers, tasks, report
+            lambda *piece: endings.nearest(*piece, *inputs, *outputs),
+            rows,
+            centers,
+            tasks,
+            report,
+            reads_rows=not only_labels,
         )
 
     def nearest_several(
@@ -172,7 +183,15 @@ class CpuDistances(CpuMemory):
 
         chunk = 256 if in_registers else max(CHUNK, min(32 * count, 16 * CHUNK), count)
         self._scan(
-            run, rows, centers, tasks, report, exact=exact, chunk=chunk, extra_work=1000 * count
+            run,
+            rows,
+            centers,
+            tasks,
+            report,
+            exact=exact,
+            reads_rows=exact,
+            chunk=chunk,
+            extra_work=1000 * count,
         )
         return out
 

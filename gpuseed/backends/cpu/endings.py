@@ -27,7 +27,12 @@ from .tile import (
     next_tile,
     open_tile,
     reach_of,
+    read_some_lanes,
+    upper_bounds,
+    within_reach,
 )
+
+CONTESTED_COST = 2  # Reading a row from X costs about as much as measuring this many pairs.
 
 
 @inline
@@ -43,6 +48,32 @@ def _load_limits(tile: Tile, limits: HostArray, listed: int, out: Any) -> int:
     return min(most, listed)
 
 
+@inline
+def _label_uncontested(job: Job, tile: Tile, count: int, lowest: Any, live: int) -> tuple[int, int]:
+    """Gives a row its favourite if the bounds rule out every other center, and reads the others.
+
+    The spare vectors are those of `nearest`. Returns the hits, and a bit for each row left.
+    """
+    width, best = lanes(tile.spare), tile.spare
+    winners, favourites = advanced(best, 2 * width), advanced(best, 3 * width)
+    store(best, 0, upper_bounds(job, tile, lowest, favourites, advanced(best, 4 * width)))
+    store(winners, 0, load(favourites, 0))
+    for lane in range(width):
+        tile.values[int(favourites[lane]) * width + lane] = math.inf
+    hits, contested = (
+        list_hits(job, tile, count, reach_of(load(best, 0), tile, job.source.d), live),
+        0,
+    )
+    for hit in range(hits):
+        contested |= tile.hits[hit] & 0xFFFFFFFF
+    for lane in range(width):
+        if contested >> lane & 1:
+            best[lane], winners[lane] = math.inf, 0
+    if len(job.kept.terms):
+        read_some_lanes(job, tile, contested)
+    return hits, contested
+
+
 @kernel
 def nearest(
     job: Job,
@@ -51,9 +82,11 @@ def nearest(
     scratch: HostArray,
     start: HostArray,
     limits: HostArray,
+    only_labels: bool,
     distances: HostArray,
     labels: HostArray,
 ) -> int:
+    """With `only_labels`, a task's centers must fit one run."""
     tile, width, d = open_tile(job, scratch), lanes(distances), job.source.d
     best, seen = tile.spare, advanced(tile.spare, width)
     winners, favourites = advanced(tile.spare, 2 * width), advanced(tile.spare, 3 * width)
@@ -90,7 +123,10 @@ def nearest(
 
             # Each row's lowest estimate is measured first, since it rules out most of the others.
             store(favourites, 0, place)
-            pending = live & bits(lowest < load(best, 0))
+            pending, hits = live & bits(lowest < load(best, 0)), 0
+            if only_labels:
+                hits, pending = _label_uncontested(job, tile, count, lowest, live)
+                refined += CONTESTED_COST * simd.count_bits(pending)
             while pending:
                 lane, pending = lowest_bit(pending), pending & (pending - 1)
                 j = int(favourites[lane])
@@ -98,9 +134,10 @@ def nearest(
                 tile.values[j * width + lane] = math.inf
                 if measured < best[lane]:
                     best[lane], winners[lane] = measured, done + j
-            for hit in range(list_hits(job, tile, count, reach_of(load(best, 0), tile, d), live)):
+            reach = reach_of(load(best, 0), tile, d)
+            for hit in range(hits if only_labels else list_hits(job, tile, count, reach, live)):
                 j = tile.hits[hit] >> 32
-                pending = tile.hits[hit] & bits(visible > j)
+                pending = tile.hits[hit] & bits(visible > j) & within_reach(job, tile, j, reach)
                 while pending:
                     lane, pending = lowest_bit(pending), pending & (pending - 1)
                     measured = measure(job.centers, tile.addresses[lane], tile.centers[j])

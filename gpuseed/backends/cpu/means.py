@@ -45,20 +45,21 @@ def add_moves(
     """For a range of rows and a range of clusters, in row order."""
     (row, stop), (low, high), d = rows, clusters, source.d
     row_bytes = min(d * source.column_stride, 16 * CACHE_LINE) if source.column_stride <= 8 else 0
+    row, moved = row - BATCH, 0  # A bit for each row from `row` on that is still to be moved.
     while row < stop:
         count = 0
         while count < BATCH and row < stop:
-            if len(previous) and len(labels):  # Few rows move, so the others go by in vectors.
-                moved = simd.unequal_bits(pointer(labels), pointer(previous), row, stop - row)
-                if not moved:
-                    row += 32
-                    continue
-                row += simd.lowest_bit(moved)
-            new = pointer(labels)[row] if len(labels) else 0
-            old = pointer(previous)[row] if len(previous) else -1
-            pointer(movers)[count] = row
+            if not moved:
+                row += BATCH
+                moved = (1 << max(0, min(BATCH, stop - row))) - 1
+                if len(previous) and len(labels):
+                    moved = simd.unequal_bits(pointer(labels), pointer(previous), row, stop - row)
+                continue
+            mover, moved = row + simd.lowest_bit(moved), moved & (moved - 1)
+            new = pointer(labels)[mover] if len(labels) else 0
+            old = pointer(previous)[mover] if len(previous) else -1
+            pointer(movers)[count] = mover
             count += (new != old) & ((low <= new) & (new < high) | (low <= old) & (old < high))
-            row += 1
         for i in range(count):
             addresses[i] = source.address + movers[i] * source.row_stride
             simd.prefetch(addresses[i])

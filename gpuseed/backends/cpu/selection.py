@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from ..records import ZERO_ROW_DISTANCE, HostArray
 from . import simd
 from .compiler import inline, kernel, outlined
@@ -82,12 +84,20 @@ def nearest_two(
         store(tile.spare, width, second)
         store(tile.spare, 2 * width, best_place)
         store(tile.spare, 3 * width, second_place)
-        for lane in range(rows):
-            is_live, spot = live >> lane & 1, tile.rows[lane] * wanted
-            for rank in range(wanted):
-                at = int(tile.spare[(2 + rank) * width + lane]) if is_live else rank
-                pointer(labels)[spot + rank] = _center_at(job, offset + at)
-                pointer(distances)[spot + rank] = tile.spare[rank * width + lane] if is_live else 0
+        zero_rows = ~live & ((1 << rows) - 1)
+        while zero_rows:
+            lane, zero_rows = lowest_bit(zero_rows), zero_rows & (zero_rows - 1)
+            for rank in range(2):
+                tile.spare[rank * width + lane], tile.spare[(2 + rank) * width + lane] = 0, rank
+        for rank in range(wanted):
+            found, places = (
+                advanced(tile.spare, rank * width),
+                advanced(tile.spare, (2 + rank) * width),
+            )
+            for lane in range(rows):
+                spot = tile.rows[lane] * wanted + rank
+                pointer(labels)[spot] = _center_at(job, offset + np.int32(places[lane]))
+                pointer(distances)[spot] = found[lane]
         first += rows
     return first
 

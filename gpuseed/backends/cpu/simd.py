@@ -348,6 +348,11 @@ def lowest_bit(_: Any, number: Any) -> Any:
 
 
 @intrinsic
+def count_bits(_: Any, number: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@intrinsic
 def first_lane(_: Any, vector: Any) -> Any:
     return vector.element(vector), lambda _, builder, __, v: builder.extract_element(v[0], I32(0))
 

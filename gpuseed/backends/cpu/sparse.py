@@ -181,11 +181,19 @@ class CpuSparse(CpuSampling, CpuClusters, CpuDistances):
         tasks: Tasks | None = None,
         start: Array | None = None,
         limits: Array | None = None,
+        only_labels: bool = False,
         report: Report = None,
     ) -> None:
         if not _is_sparse(rows):
             operands = rows, centers, distances, labels
-            super().nearest(*operands, tasks=tasks, start=start, limits=limits, report=report)
+            super().nearest(
+                *operands,
+                tasks=tasks,
+                start=start,
+                limits=limits,
+                only_labels=only_labels,
+                report=report,
+            )
             return
         labels = self.empty(len(distances), np.int32) if labels is None else labels
         out = labels.reshape(-1, 1), distances.reshape(-1, 1)

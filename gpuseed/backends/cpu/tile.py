@@ -40,6 +40,7 @@ from .simd import (
 )
 
 MAX_DIRECT_COLUMNS = 16  # Up to here, products would save less than refining them costs.
+MAX_COPIED_COLUMNS = 4  # So few go into a panel faster one by one than as a transposed block.
 MAX_PREFETCHED_BYTES = 4096
 # Measuring a pair costs about eight times what 8-bit products save on one.
 MAX_REFINED_SHARE = 1 / 8
@@ -159,6 +160,18 @@ def read_lanes(source: Source, tile: Tile, count: int) -> int:
 
 
 @inline
+def read_some_lanes(job: Job, tile: Tile, wanted: int) -> None:
+    """Makes the rows dense that have a bit in `wanted`, where the tile came from a compact copy."""
+    source = job.source
+    size = min(source.d * source.column_stride, MAX_PREFETCHED_BYTES) * (source.column_stride <= 8)
+    while wanted:
+        lane, wanted = simd.lowest_bit(wanted), wanted & (wanted - 1)
+        tile.addresses[lane] = source.address + tile.rows[lane] * source.row_stride
+        prefetch_bytes(tile.addresses[lane], size)
+        read_rows(source, advanced(tile.addresses, lane), 1, advanced(tile.buffer, lane * source.d))
+
+
+@inline
 def load_tile(job: Job, tile: Tile, position: int, count: int) -> int:
     """Takes the `count` rows from a position on. Returns a bit for each that is not a zero row.
 
@@ -189,22 +202,21 @@ def load_tile(job: Job, tile: Tile, position: int, count: int) -> int:
             tile.errors[lane] = terms[ERROR]
             words[lane - width] = -128 * int(terms[BYTE_SUM])  # Undoes the centers' 128.
         registers.fill_panel(words, width, width, tile.packed_addresses, (d + 3) >> 2)
-    elif (
-        d == 1
-        and not (len(job.rows) or job.source.reader)
-        and job.source.row_stride == job.centers.itemsize
-    ):
-        store(tile.panel, 0, load_first(pointer_at(tile.addresses[0], origin), 0, count))
+    elif d <= MAX_COPIED_COLUMNS:
+        for column in range(d):
+            for lane in range(width):
+                tile.panel[column * width + lane] = pointer_at(tile.addresses[lane], origin)[column]
     else:
         registers.fill_panel(tile.panel, width, width, tile.addresses, d)
     if job.packed.mode != BYTE_PRODUCTS:
         store(tile.errors, 0, simd.splat(0, origin))
     if job.packed.mode == PRODUCTS:
-        squares = simd.splat(0, origin)
+        squares = others = simd.splat(0, origin)  # They take turns, so that neither waits.
         for column in range(d):
             shifted = load(tile.panel, column * width) - origin[column]
             store(tile.panel, column * width, shifted)
-            squares = multiply_add(shifted, shifted, squares)
+            squares, others = others, multiply_add(shifted, shifted, squares)
+        squares = squares + others
         store(tile.scales, 0, simd.splat(1, origin))
         store(tile.biases, 0, bias_of(squares, d, origin))
     return ((1 << count) - 1) & ~zero_rows
@@ -257,6 +269,22 @@ def reach_of(distances: Any, tile: Tile, d: int) -> tuple[Any, Any]:
     lengths = simd.square_root(distances) * margin
     # An infinite b times an error of 0 is NaN, which rules nothing out either.
     return lengths * (lengths + errors * 2), (lengths + errors) * 2
+
+
+@inline
+def upper_bounds(job: Job, tile: Tile, estimates: Any, places: Any, out: Any) -> Any:
+    """Of each lane's distance to the run's center at its place. `out` has room for two vectors."""
+    width, d = lanes(out), job.source.d
+    for lane in range(width):
+        terms = advanced(pointer(job.packed.terms), tile.centers[int(places[lane])] * TERMS)
+        out[lane], out[width + lane] = terms[ERROR], terms[BIAS]
+    own, theirs, share = load(tile.errors, 0), load(out, 0), rounding_share(d, out)
+    lost = own * own + theirs * theirs
+    sizes = simd.magnitude(load(tile.biases, 0)) + simd.magnitude(load(out, width)) + lost
+    # The biases took off `lost` and one allowance for rounding, and rounding may take another.
+    rounded = simd.magnitude(estimates) + lost + sizes * (4 * share) + 32 * d * np.finfo(share).tiny
+    lengths = (simd.square_root(rounded) + own + theirs) * (1 + share)
+    return lengths * lengths
 
 
 @inline

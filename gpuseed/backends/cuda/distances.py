@@ -159,6 +159,7 @@ class CudaDistances(CudaPacking, CudaBatches, CudaSorting):
         tasks: Tasks | None = None,
         start: Array | None = None,
         limits: Array | None = None,
+        only_labels: bool = False,
         report: Report = None,
     ) -> None:
         results = Results(1, ZERO_ROW_DISTANCE, start, distances, labels)
