@@ -44,7 +44,7 @@ def _automatic_init(rows: Rows, k: int, is_local: bool) -> str:
     if not is_local and rows.count == 1:
         return "k-means++"
     is_small = not is_local or k * (rows.stored_width + 16) <= MAX_GREEDY_WORK
-    return "k-means++" if is_small and scores_all_rows(rows, k).all() else "exact"
+    return "k-means++" if is_small and np.all(scores_all_rows(rows, k)) else "exact"
 
 
 def _best_run(
