@@ -56,7 +56,10 @@ def parse(listing: str) -> list[Instruction]:
 
 
 def shortest_lap(program: list[Instruction], wanted: dict[str, int]) -> list[str]:
-    """From the first product back to it, with just so many instructions of each `wanted` name."""
+    """From the first product back to it, with just so many instructions of each `wanted` name.
+
+    A tile's first slab is outside the loop over slabs, so the way leads through the ending.
+    """
     start = [instruction.name for instruction in program].index("HMMA")
     first = start, tuple(wanted.values())
     last = start, (0,) * len(wanted)

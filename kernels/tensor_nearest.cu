@@ -44,7 +44,7 @@ struct Search {
             noted -= end;
 #pragma unroll 1
             for (int note = 0; note < end; note++) {
-                if (notes.values[note] > threshold) continue;
+                if (!(notes.values[note] <= threshold)) continue;
                 notes.values[noted] = notes.values[note];
                 notes.places[noted++] = notes.places[note];
             }

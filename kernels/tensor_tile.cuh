@@ -139,6 +139,7 @@ struct Pipeline {
 #pragma unroll
         for (int i = 0; i < COPIES; i++) rows[i] = packed.vector(tasks, share, copied_line(i));
         start_tile(share.split * SIDE);
+        if (first >= share.centers) return;  // A block must not end with copies under way.
 #pragma unroll 1
         for (int column = 0; rows_stay && column < packed.padded_d; column += DEPTH)
             copy_slab(row_slab(column), packed.row_halves, rows, column, packed.padded_d);
