@@ -1,9 +1,5 @@
-// Operations of one thread per output value, together so that they compile once.
+// Operations whose output values are independent, together so that they compile once.
 #include "common.cuh"
-
-extern "C" __global__ void widen_integers(const int* values, i64 count, i64* out) {
-    if (thread_number() < count) out[thread_number()] = values[thread_number()];
-}
 
 extern "C" __global__ void remainders(const int* values, i64 count, int divisor, i64* out) {
     if (thread_number() < count) out[thread_number()] = values[thread_number()] % divisor;
@@ -63,4 +59,17 @@ extern "C" __global__ void sampling_rates(const int* labels, const real* distanc
     const double* line = density + 2 * i64(labels[i]);
     double weight = weights ? weights[i] : 1;
     out[i] = weight > 0 ? weight * (line[0] + line[1] * distances[i]) : 0;
+}
+
+// One warp per run.
+extern "C" __global__ void spaced_rows(const int* order, const double* weights, const i64* runs,
+                                       int count, double phase, i64* rows, double* their_weights) {
+    if (warp_number() >= count) return;
+    const i64* run = runs + 4 * warp_number();
+    i64 start = run[0], length = run[1], size = run[2], place = run[3];
+    for (i64 i = lane_number(); i < size; i += WARP) {
+        int row = order[start + min(i64((i + phase) * length / size), length - 1)];
+        rows[place + i] = row;
+        their_weights[place + i] = weights ? weights[row] : 1;
+    }
 }

@@ -75,9 +75,8 @@ def test_take_and_put(backend, rng, index_type, shape, stored):
     np.testing.assert_array_equal(to_host(target), source)
 
 
-@pytest.mark.parametrize(("old", "new"), [(np.int32, np.int64), (np.float64, np.float32)])
-def test_convert(backend, rng, old, new):
-    source = rng.uniform(-2e9, 2e9, (101, 3)).astype(old)
+def test_convert(backend, rng):
+    source, new = rng.uniform(-2e9, 2e9, (101, 3)), np.float32
     out = backend.convert(backend.upload(source), backend.empty(source.shape, new))
     np.testing.assert_array_equal(to_host(out), source.astype(new), strict=True)
 

@@ -13,6 +13,8 @@ import scipy.sparse
 import gpuseed
 from gpuseed.algorithms.kmeans import local, training
 from gpuseed.algorithms.seeding import seed
+from gpuseed.backends import open_backend
+from gpuseed.inputs import compute_context
 from gpuseed.tuning import tuned
 from tests import references
 from tests.devices import needs_emulator, to_gpu, to_host
@@ -331,6 +333,37 @@ def test_launches_and_waits_do_not_grow_with_the_problems(function):
     few, many = counts(2), counts(40)
     assert 0 < many[0] <= few[0]
     assert many[1] <= few[1]
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(200.0)], ids=["plain", "weighted"])
+def test_spaced_rows(on, weights):
+    backend = open_backend(compute_context(None, (on.name, None)), np.dtype(np.float32))
+    order = np.arange(200, dtype=np.int32)[::-1].copy()
+    runs = np.array([[190, 10, 2, 0], [0, 7, 0, 2], [50, 120, 40, 2]])
+    want = order[[192, 197, *range(51, 170, 3)]]
+    with backend.active():
+        found = backend.spaced_rows(*map(backend.upload, (order, weights, runs)), 42, 0.5)
+        assert_equal(found[0], want)
+        assert_equal(found[1], 1 if weights is None else want)
+
+
+@needs_emulator
+def test_swaps_sort_once_and_upload_nothing_for_each_row(tune):
+    X = to_gpu(np.random.default_rng(0).random((2, 600, 2), np.float32))
+    tune(scratch_bytes=4096)  # Eight clusters at a time.
+    find_swaps, rounds = local.find_swaps, []
+
+    def counted(*arguments):
+        counters.reset()
+        swaps = find_swaps(*arguments)
+        rounds.append((counters.launches_by_name.copy(), counters.bytes_to_device))
+        return swaps
+
+    with mock.patch.object(local, "find_swaps", counted):
+        gpuseed.kmeans(X, 10, init="random", max_iter=6, random_state=0)
+    launches, uploaded = rounds[0]
+    assert launches["split_clusters"] > launches["scatter_digits"] == 1
+    assert uploaded < 1200
 
 
 def test_the_product_quantizer_recipe():

@@ -76,7 +76,7 @@ class Memory(ABC):
 
     @abstractmethod
     def convert(self, source: Array, out: Array) -> Array:
-        """Copies int32 to int64, or float64 to float32."""
+        """Copies float64 to float32."""
 
     @abstractmethod
     def upload(self, array: Array) -> Array:
@@ -121,7 +121,10 @@ class Memory(ABC):
     def load(
         self, rows: StridedView, indices: Array | None = None, out: Array | None = None
     ) -> Array:
-        """Stored rows as dense rows: a view if they already are, unless `out` is given."""
+        """Stored rows as dense rows: a view if they already are, unless `out` is given.
+
+        `indices` are int64.
+        """
 
     def load_sparse(self, csr: Any, normalize: bool) -> SparseRows | None:
         """A canonical CSR matrix as rows for a StridedView, or None if they must be dense.
@@ -423,6 +426,16 @@ class Backend(Memory):
         """weight x (a + b x distance) in float64, where a and b are the label's line of `density`.
 
         A row of weight 0 gets 0, whatever its distance.
+        """
+
+    @abstractmethod
+    def spaced_rows(
+        self, order: Array, weights: Array | None, runs: Array, total: int, phase: float
+    ) -> tuple[Array, Array]:
+        """`total` evenly spaced entries of the int32 `order` as int64, and their weights or 1s.
+
+        A line of the int64 `runs` is (start, length, size, place). For each i below its size,
+        result[place + i] is order[start + floor((i + phase) x length / size)].
         """
 
     @abstractmethod

@@ -17,6 +17,8 @@ CANDIDATE_STEP = 3  # A round tries to split one cluster in this many.
 AGING = 1.15  # Clusters change, so each round raises the prospects of those not tried.
 GOLDEN_RATIO = 0.618034
 
+ByLabel = tuple[Array, HostArray]  # Rows sorted by label, and where each label's start.
+
 
 class Costs(NamedTuple):
     """Of each cluster."""
@@ -74,8 +76,10 @@ def find_swaps(
         return None
     gains, halves = np.empty(len(crowded)), backend.empty((2 * len(crowded), rows.d))
     split_bytes = ROWS_PER_SPLIT * rows.d * backend.compute_dtype.itemsize
+    # One sort serves all spans, if the rows are at hand.
+    by_label = rows.each(_by_label, len(costs.counts), reads=reads)[0] if rows.shard else None
     for span in spans(len(crowded), max(1, backend.tuning.scratch_bytes // split_bytes)):
-        found, gains[span] = _split(rows, reads, crowded[span], costs, generator)
+        found, gains[span] = _split(rows, reads, crowded[span], costs, generator, by_label)
         backend.copy(found, halves[2 * span.start : 2 * span.stop])
 
     prospects[crowded] = gains / costs.inertias[crowded]
@@ -121,17 +125,22 @@ def pair_up(
 
 
 def sample_clusters(
-    rows: Rows, reads: tuple[str, ...], clusters: HostArray, counts: HostArray, phase: float
+    rows: Rows,
+    reads: tuple[str, ...],
+    clusters: HostArray,
+    counts: HostArray,
+    phase: float,
+    by_label: ByLabel | None = None,
 ) -> tuple[Array, Array, HostArray]:
     """About ROWS_PER_SPLIT rows of each cluster in turn, their weights, and how many each has."""
     backend, shares = rows.backend, np.minimum(1, ROWS_PER_SPLIT / counts[clusters])
-    parts = rows.each(_rows_of, clusters, shares, phase, len(counts), reads=reads)
+    parts = rows.each(_rows_of, clusters, shares, phase, len(counts), by_label, reads=reads)
     values, weights = (rows.join([part[i] for part in parts]) for i in range(2))
-    owners = np.concatenate([part[2] for part in parts])
-    if (np.diff(owners) < 0).any():
+    if len(parts) > 1:
+        owners = np.concatenate([np.arange(len(clusters)).repeat(part[2]) for part in parts])
         order = backend.upload(np.argsort(owners, kind="stable"))
         values, weights = backend.take(values, order), backend.take(weights, order)
-    return values, weights, np.bincount(owners, minlength=len(clusters))
+    return values, weights, np.sum([part[2] for part in parts], axis=0)
 
 
 def _split(
@@ -140,11 +149,12 @@ def _split(
     clusters: HostArray,
     costs: Costs,
     generator: np.random.Generator,
+    by_label: ByLabel | None,
 ) -> tuple[Array, HostArray]:
     """The clusters' halves, and how much inertia each cut would save."""
     backend, counts = rows.backend, costs.counts[clusters]
     values, weights, sizes = sample_clusters(
-        rows, reads, clusters, costs.counts, generator.random()
+        rows, reads, clusters, costs.counts, generator.random(), by_label
     )
     starts = backend.upload(np.concatenate([[0], sizes.cumsum()]).astype(np.int32))
     uniforms = backend.upload(generator.random(len(clusters)))
@@ -155,6 +165,11 @@ def _split(
     return halves, np.maximum(saved - chance, 0) * costs.weights[clusters]
 
 
+def _by_label(shard: Shard, training: Training, labels: Array, k: int) -> ByLabel:
+    order, starts = training.members_by_label(shard.backend, shard.backend.upload(labels), k)
+    return order, shard.backend.download(starts).astype(np.int64)
+
+
 def _rows_of(
     shard: Shard,
     training: Training,
@@ -163,23 +178,14 @@ def _rows_of(
     shares: HostArray,
     phase: float,
     k: int,
+    by_label: ByLabel | None,
 ) -> tuple[Array, Array, HostArray]:
-    """An evenly spaced share of each cluster's rows, their weights, and their cluster's place."""
-    backend = shard.backend
-    order, starts = training.members_by_label(backend, backend.upload(labels), k)
-    starts = backend.download(starts).astype(np.int64)
+    """An evenly spaced share of each cluster's rows, their weights, and how many each has."""
+    backend, (order, starts) = shard.backend, by_label or _by_label(shard, training, labels, k)
     counts = starts[clusters + 1] - starts[clusters]
     # Shards round differently, so that many small shares do not all come to nothing.
     rounding = (phase + GOLDEN_RATIO * starts[clusters]) % 1
     sizes = np.minimum(counts, counts * shares + rounding).astype(np.int64)
-    owners = np.repeat(np.arange(len(clusters)), sizes)
-    ranks = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]
-    offsets = ((ranks + phase) * counts[owners] / sizes[owners]).astype(np.int64)
-    indices = backend.take(order, backend.upload(starts[clusters][owners] + offsets))
-    indices = backend.convert(indices, backend.empty(len(owners), np.int64))
-    weights = (
-        np.ones(len(owners))
-        if training.weights is None
-        else backend.take(training.weights, indices)
-    )
-    return training.rows_of(shard).select(indices), weights, owners
+    runs = backend.upload(np.stack([starts[clusters], counts, sizes, sizes.cumsum() - sizes], 1))
+    indices, weights = backend.spaced_rows(order, training.weights, runs, int(sizes.sum()), phase)
+    return training.rows_of(shard).select(indices), weights, sizes

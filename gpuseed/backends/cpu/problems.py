@@ -66,6 +66,13 @@ class CpuProblems(CpuMemory):
         )
         return out
 
+    def spaced_rows(
+        self, order: Array, weights: Array | None, runs: Array, total: int, phase: float
+    ) -> tuple[Array, Array]:
+        out = self.empty(total, np.int64), self.empty(total, np.float64)
+        totals.spaced_rows(order, NO_VALUES if weights is None else weights, runs, phase, *out)
+        return out
+
     def remainders(self, labels: Array, k: int) -> Array:
         out, flat = np.empty(labels.shape, np.int64), labels.reshape(-1)
         self.in_pieces(

@@ -64,6 +64,22 @@ def sampling_rates(
 
 
 @kernel
+def spaced_rows(
+    order: HostArray,
+    weights: HostArray,
+    runs: HostArray,
+    phase: float,
+    rows: HostArray,
+    their_weights: HostArray,
+) -> None:
+    for run in range(len(runs)):
+        start, length, size, place = runs[run, 0], runs[run, 1], runs[run, 2], runs[run, 3]
+        for i in range(size):
+            row = order[start + min(int((i + phase) * length / size), length - 1)]
+            rows[place + i], their_weights[place + i] = row, weights[row] if len(weights) else 1.0
+
+
+@kernel
 def remainders(labels: HostArray, k: int, first: int, stop: int, out: HostArray) -> None:
     base = 0
     for row in range(first, stop):

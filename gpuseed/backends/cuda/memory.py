@@ -82,8 +82,7 @@ class CudaMemory(Backend):
         return out
 
     def convert(self, source: Array, out: Array) -> Array:
-        name = "widen_integers" if source.dtype.kind == "i" else "narrow_floats"
-        self.launch(name, source.size, source, source.size, out)
+        self.launch("narrow_floats", source.size, source, source.size, out)
         return out
 
     def upload(self, array: Array) -> Array:
@@ -158,7 +157,5 @@ class CudaMemory(Backend):
             if dense and indices is None and not rows.normalize:
                 return values
             out = self.empty((len(values if indices is None else indices), values.shape[1]))
-        if indices is not None and indices.itemsize == 4:
-            indices = self.convert(indices, self.empty(len(indices), np.int64))
         self.launch_on_rows("gather", rows, indices, out, out)
         return out

@@ -54,6 +54,13 @@ class CudaProblems(CudaPacking):
         self.launch("sampling_rates", n, labels, distances, weights, density, n, out)
         return out
 
+    def spaced_rows(
+        self, order: Array, weights: Array | None, runs: Array, total: int, phase: float
+    ) -> tuple[Array, Array]:
+        out = self.empty(total, np.int64), self.empty(total, np.float64)
+        self.launch("spaced_rows", len(runs) * WARP, order, weights, runs, len(runs), phase, *out)
+        return out
+
     def remainders(self, labels: Array, k: int) -> Array:
         out = self.empty(labels.shape, np.int64)
         self.launch("remainders", labels.size, labels, labels.size, k, out)

@@ -115,8 +115,6 @@ class CudaSampling(CudaMemory):
         distances: Array,
         params: GreedyParams,
     ) -> tuple[HostArray, int, float]:
-        if members.itemsize == 4:
-            members = self.convert(members, self.empty(len(members), np.int64))
         out = self.empty(3 + min(params.most, len(members) // params.trials), np.float64)
         self.kernel("pick_greedily")(
             (1,),
