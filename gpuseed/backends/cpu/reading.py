@@ -21,6 +21,7 @@ from .compiler import inline, kernel
 from .simd import I32, I64, address_of, cast, lane_max, lane_sum, lanes, load_first, pointer_at
 
 CACHE_LINE = 64
+ROWS_AHEAD = 16
 
 
 class Source(NamedTuple):
@@ -104,13 +105,13 @@ def unit_scale(squares: Any, like: Any) -> Any:
 @inline
 def _scale_to_unit_length(row: Any, d: int) -> bool:
     """Returns whether the row is zero. One whose length is out of range becomes NaN."""
-    squares = largest = simd.splat(0, row)
+    squares = sizes = simd.splat(0, row)
     for column in range(0, d, lanes(row)):
         values = load_first(row, column, d - column)
         squares = simd.multiply_add(values, values, squares)
-        largest = simd.where(simd.magnitude(values) > largest, simd.magnitude(values), largest)
+        sizes = sizes + simd.magnitude(values)
     total = lane_sum(squares)
-    if total == 0 and lane_max(largest) == 0:
+    if total == 0 and lane_max(sizes) == 0:
         return True
     scale = unit_scale(total, row)
     for column in range(0, d, lanes(row)):
@@ -124,6 +125,9 @@ def _read(stored: Any, source: Any, addresses: Any, count: int, out: Any) -> int
     if stride == _element_size(stored):
         for i in range(count):
             address, row = addresses[i], simd.advanced(out, i * d)
+            listed = min(i + ROWS_AHEAD, count - 1)  # After the last, the next rows usually follow.
+            ahead = addresses[listed] + (i + ROWS_AHEAD - listed) * source.row_stride
+            prefetch_bytes(ahead, min(d * stride, 16 * CACHE_LINE))
             for column in range(d):
                 row[column] = _element_at(stored, address, column, out)
     else:  # In Fortran order, these rows are neighbours in each column.
