@@ -115,7 +115,7 @@ class Rows:
         return zip(shards.tolist(), places, self.executor.ask(requests), strict=True)
 
     def forget(self, state: str) -> None:
-        self.each(_nothing, writes=state)
+        self.executor.forget(state)
 
     def join(self, parts: list[Array]) -> Array:
         """The shards' replies as one array on the backend."""
@@ -176,10 +176,6 @@ def combined(parts: list[Totals]) -> Totals:
         return parts[0]
     potentials, largest, finite = zip(*parts, strict=True)
     return Totals(float(running_sums(list(potentials))[-1]), max(largest), all(finite))
-
-
-def _nothing(_: Shard) -> tuple[None, None]:
-    return None, None
 
 
 def _keep_close(shard: Shard) -> bool:

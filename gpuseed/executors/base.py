@@ -48,9 +48,17 @@ class Executor(ABC):
     def ask(self, requests: dict[int, Request]) -> list[Any]:
         """One round: each numbered shard's reply in the same order, or just their sum."""
 
+    def forget(self, state: str) -> None:
+        members = [member for member, summary in enumerate(self.summaries) if summary.n]
+        self.ask(dict.fromkeys(members, Request(_nothing, writes=state)))
+
     @abstractmethod
     def output(self, output: Output) -> Any:
         """For the rows that this caller passed."""
+
+
+def _nothing(_: Shard) -> tuple[None, None]:
+    return None, None
 
 
 def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:

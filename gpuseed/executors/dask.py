@@ -215,6 +215,11 @@ class DaskExecutor(Executor):
             del self._held[key]
         self._states[state] = keys
 
+    def forget(self, state: str) -> None:
+        """It takes no round: Dask frees what nobody holds."""
+        self._keep(state, {})
+        self._history.pop(state, None)
+
     def ask(self, requests: dict[int, Request]) -> list[Any]:
         first = next(iter(requests.values()))
         name, reply_name = _new_name(first.step.__name__.strip("_")), _new_name("reply")
