@@ -197,6 +197,13 @@ def nearest_several(
             compute_tile(job, tile, offset + done, count, first + rows if done == 0 else 1 << 40)
             refined += 0 if exact else _estimate(job, tile, rows, count)
             pairs += count * width
+            if not measures and listed == count <= len(shortlists):  # All of them fit.
+                for j in range(count):
+                    values = simd.minimum(load(tile.values, j * width), splat(math.inf, entries))
+                    store(entries, 2 * j * width, values)
+                    store(entries, (2 * j + 1) * width, splat(j, entries))
+                size = _keep_lowest(entries, sizes, count, wanted)
+                break
             # The first sweep takes the lowest estimates, and the second all that could beat those.
             zero = splat(0, entries)
             lowest = _threshold(tile, count, wanted) if done == 0 else zero, zero
