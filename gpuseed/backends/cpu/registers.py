@@ -97,16 +97,18 @@ def _add_differences(builder: Any, total: Any, rows: Any, center: Any) -> Any:
 
 def _register_tile(name: str, add: Any) -> Any:
     def define(
-        _: Any, panel: Any, depth: Any, numbers: Any, centers: Any, rows: Any, out: Any
+        _: Any, panel: Any, depth: Any, numbers: Any, centers: Any, rows: Any, ahead: Any, out: Any
     ) -> Any:
         """Fills GROUP vectors of `out`, for the centers at `numbers`.
 
         `centers` is their values, the bytes in each, and their terms. `rows` is the rows' scales
         times −2, and their biases. Sums of words start from the column before the panel.
+        `ahead` is an address and a step: each column prefetches two places, a step apart.
         """
 
         def build(context: Any, builder: Any, _: Any, values: Any) -> None:
-            columns, depth, numbers, centers, rows, target = values
+            columns, depth, numbers, centers, rows, upcoming, target = values
+            address, step = cgutils.unpack_tuple(builder, upcoming)
             base, stride, terms = cgutils.unpack_tuple(builder, centers)
             element, real = map(context.get_value_type, (panel.dtype, out.dtype))
             width, size = simd.Vector(out.dtype).count, simd.Vector(panel.dtype).count // 2
@@ -127,6 +129,9 @@ def _register_tile(name: str, add: Any) -> Any:
             sums = [[cgutils.alloca_once_value(builder, s) for s in starts] for _ in lines]
             with cgutils.for_range(builder, depth) as loop:
                 loaded = column(loop.index)
+                spot = builder.add(address, builder.mul(loop.index, builder.add(step, step)))
+                simd.prefetch_at(builder, spot)
+                simd.prefetch_at(builder, builder.add(spot, step))
                 for line, totals in zip(lines, sums, strict=True):
                     value = simd.broadcast(builder, scalar(line, loop.index, element), size)
                     for total, part in zip(totals, loaded, strict=True):
@@ -152,7 +157,7 @@ def _register_tile(name: str, add: Any) -> Any:
                     spot = simd.vector_at(builder, target, I64(g * width + part), value.type)
                     builder.store(value, spot, align=1)
 
-        return types.void(panel, types.intp, numbers, centers, rows, out), build
+        return types.void(panel, types.intp, numbers, centers, rows, ahead, out), build
 
     define.__name__ = name
     return intrinsic(define)

@@ -77,6 +77,11 @@ def masked_load(builder: Any, address: Any, wanted: Any, kind: Any) -> Any:
     return call(builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, address, I32(1), mask, zeros)
 
 
+def prefetch_at(builder: Any, address: Any) -> None:
+    target = builder.inttoptr(address, I8.as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), target, I32(0), I32(2), I32(1))
+
+
 def fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return call(builder, f"llvm.fmuladd.{suffix(a.type)}", a.type, a, b, c)
 
@@ -163,11 +168,7 @@ def pointer_at(_: Any, address: Any, like: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
-    def build(_: Any, builder: Any, __: Any, values: Any) -> None:
-        target = builder.inttoptr(values[0], I8.as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), target, I32(0), I32(2), I32(1))
-
-    return types.void(types.int64), build
+    return types.void(types.int64), lambda _, builder, __, values: prefetch_at(builder, values[0])
 
 
 @intrinsic

@@ -16,7 +16,7 @@ from ..records import HostArray
 from . import registers, simd
 from .compiler import inline
 from .packing import Packed, bias_of, quantize, rounding_share
-from .reading import Source, prefetch_bytes, read_rows
+from .reading import CACHE_LINE, Source, prefetch_bytes, read_rows
 from .registers import (
     BIAS,
     BYTE_PRODUCTS,
@@ -235,7 +235,16 @@ def compute_tile(job: Job, tile: Tile, first: int, count: int, upcoming: int) ->
         tile.centers[j] = tile.centers[0]
     last = min(upcoming + width, job.row_starts[len(job.row_starts) - 1])
     per_group = -(-width * GROUP // count)
-    if d <= MAX_DIRECT_COLUMNS and not len(job.rows):
+    depth = (d + 3) >> 2 if packed.mode == BYTE_PRODUCTS else d
+    ahead, step = address_of(tile.panel), 0
+    if not (len(job.rows) or len(job.kept.terms)) and source.row_stride == d * source.column_stride:
+        # Rows in one block are fetched between the multiplications. In bursts they would stall.
+        if upcoming < last:
+            ahead = source.address + upcoming * source.row_stride
+            prefetches = 2 * depth * -(-count // GROUP)
+            step = min(-(-width * source.row_stride // prefetches), CACHE_LINE)
+        last = 0
+    elif d <= MAX_DIRECT_COLUMNS and not len(job.rows):
         last = 0  # The CPU's own prefetching keeps up.
     words = pointer_at(address_of(tile.panel), job.rows)
     rows = load(tile.scales, 0) * -2, load(tile.biases, 0)
@@ -255,11 +264,12 @@ def compute_tile(job: Job, tile: Tile, first: int, count: int, upcoming: int) ->
 
         group, out = advanced(tile.centers, start), advanced(tile.values, start * width)
         if packed.mode == BYTE_PRODUCTS:
-            registers.sum_byte_products(words, (d + 3) >> 2, group, centers, rows, out)
+            registers.sum_byte_products(words, depth, group, centers, rows, (ahead, step), out)
         elif packed.mode == PRODUCTS:
-            registers.sum_products(tile.panel, d, group, centers, rows, out)
+            registers.sum_products(tile.panel, d, group, centers, rows, (ahead, step), out)
         else:
-            registers.sum_differences(tile.panel, d, group, centers, rows, out)
+            registers.sum_differences(tile.panel, d, group, centers, rows, (ahead, step), out)
+        ahead += 2 * depth * step
 
 
 @inline
