@@ -32,7 +32,7 @@ def inertias(X, weights):
         gpuseed.kmeans(X, 65, init="k-means++", algorithm="lloyd", **options).inertia,
         gpuseed.kmeans(X, 70, algorithm="local", **options).inertia,
         gpuseed.kmeans(X, 1, algorithm="lloyd", offsets=[0, 33, len(X)], **options).inertia.sum(),
-        gpuseed.kmeans(X, 2, max_iter=8, metric="cosine", random_state=0).inertia,
+        gpuseed.kmeans(X, 2, init="k-means++", max_iter=8, metric="cosine", random_state=0).inertia,
     ]
 
 
