@@ -292,7 +292,9 @@ def upper_bounds(job: Job, tile: Tile, estimates: Any, places: Any, out: Any) ->
     lost = own * own + theirs * theirs
     sizes = simd.magnitude(load(tile.biases, 0)) + simd.magnitude(load(out, width)) + lost
     # The biases took off `lost` and one allowance for rounding, and rounding may take another.
-    rounded = simd.magnitude(estimates) + lost + sizes * (4 * share) + 32 * d * np.finfo(share).tiny
+    rounded = (
+        simd.magnitude(estimates) + lost + sizes * (4 * share) + 32 * d * simd.finfo(share).tiny
+    )
     lengths = (simd.square_root(rounded) + own + theirs) * (1 + share)
     return lengths * lengths
 
