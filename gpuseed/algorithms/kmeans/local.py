@@ -19,7 +19,7 @@ from . import passes
 from .lists import NeighbourLists, missed_share
 from .lloyd import recount, relabel
 from .means import Fit, Means, Options, Record
-from .phases import BOLD_SWAPS, HARTIGAN, PLAIN, SWAPS, Phase, Schedule
+from .phases import BOLD_SWAPS, FULL_SEARCH, SHORT_SEARCH, SWAPS, Phase, Schedule
 from .samples import all_rows, density_for, draw_sample, sample_sizes
 from .swaps import Costs, Swaps, find_swaps, sample_clusters
 from .training import drop_finished
@@ -71,7 +71,9 @@ class _Search:
     def run(self) -> None:
         rows, options = self.rows, self.options
         n, self._zero_weight = rows.total(all_rows, writes=EVERYONE)
-        sizes = sample_sizes(rows, n / rows.count, self.k, options.tol)
+        sizes = (
+            [None] if self._is_small else sample_sizes(rows, n / rows.count, self.k, options.tol)
+        )
         sizes = sizes[-max(1, options.max_iter // MIN_STAGE_ITERATIONS) :]
         if sizes[0] is not None:
             how = self._descent(n)
@@ -92,13 +94,9 @@ class _Search:
             self._reads = EVERYONE if size is None else SAMPLE, LABELS
             # A sample needs no finish: a larger one follows, or its clusters are so large that
             # Hartigan's rule is the plain one.
-            phases = (
-                [BOLD_SWAPS, SWAPS, HARTIGAN, PLAIN]
-                if size is None
-                else [BOLD_SWAPS, SWAPS][min(stage, 1) :]
-            )
-            if self._is_small:
-                phases = [phase for phase in phases if phase is not BOLD_SWAPS]
+            phases = [BOLD_SWAPS, SWAPS][min(stage, 1) :]
+            if size is None:
+                phases = SHORT_SEARCH if self._is_small else FULL_SEARCH
             self._run_stage(size * rows.count if size else n, last, phases, stages_left == 1)
             if self._stopped:
                 break

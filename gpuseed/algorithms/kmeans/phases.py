@@ -21,6 +21,8 @@ BOLD_SWAPS = Phase(0.6, True, 4, 16, min_left=20)
 SWAPS = Phase(0.85, True, 4, 4)
 HARTIGAN = Phase(0, True, 2, 2)
 PLAIN = Phase(0, False, 1, 1)
+FULL_SEARCH = [BOLD_SWAPS, SWAPS, HARTIGAN, PLAIN]
+SHORT_SEARCH = [SWAPS._replace(min_gain=16), HARTIGAN._replace(min_gain=10), PLAIN]
 _OVER = Phase(0, False, 1, 0)
 HISTORY = SWAPS.window + 1
 
@@ -33,16 +35,15 @@ class Schedule:
     ) -> None:
         self._table, self._tol = np.array([*phases, _OVER], float).T, tol
         self._wants_hartigan = wants_hartigan
-        self._needless = np.where(
-            wants_hartigan, -1, phases.index(HARTIGAN) if HARTIGAN in phases else -1
-        )
+        is_only_hartigan = [phase.uses_hartigan and not phase.discount for phase in phases]
+        self._is_only_hartigan = np.array([*is_only_hartigan, False])
         self._first, self._turn, self._problems = phases[0], 0, np.arange(len(inertia))
         self._history = np.empty((HISTORY, len(inertia)))  # Of the last turns, in a ring.
         self._history[0], self._start = inertia, np.zeros(len(inertia), int)
         self._enter(np.zeros(len(inertia), int))
 
     def _enter(self, phases: HostArray) -> None:
-        phases = phases + (phases == self._needless)
+        phases = phases + (self._is_only_hartigan[phases] & ~self._wants_hartigan)
         self._phases, self.running = phases, phases < self._table.shape[1] - 1
         self.discounts, hartigan, windows, min_gains, _ = self._table[:, phases]
         self.uses_hartigan, self._windows = (

@@ -110,7 +110,10 @@ class CpuDistances(CpuMemory):
         )
         if reads_rows:
             rows = rows._replace(packed=None)
-        origin = rows.packed.origin if rows.packed else self._origin(centers)
+        mode = self._mode(n, listed, d, bool(rows.packed and len(rows.packed.terms)))
+        origin = centers[0]  # Differences need none.
+        if mode != DIFFERENCES:
+            origin = rows.packed.origin if rows.packed else self._origin(centers)
         jobs: dict[int, Job] = {}
 
         def job_for(mode: int, alone: bool) -> Job:
@@ -119,9 +122,7 @@ class CpuDistances(CpuMemory):
                 jobs[mode] = self._job(rows, centers, packed, tasks, chunk)
             return jobs[mode]
 
-        preferred = job_for(
-            self._mode(n, listed, d, bool(rows.packed and len(rows.packed.terms))), alone=False
-        )
+        preferred = job_for(mode, alone=False)
 
         def work(first: int, stop: int) -> None:
             # Estimates differ between the tiles, so there each piece must find out for itself.
