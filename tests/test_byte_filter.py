@@ -45,6 +45,11 @@ def outlier_centers():
     return X, centers
 
 
+def bright_patches():
+    """Wide rows far from the origin and near many centers, so that most estimates are doubtful."""
+    return (normal(seed, n, 1) * 40 + normal(seed + 2, n, 300) for seed, n in [(0, 70), (1, 200)])
+
+
 def saturated(d=65_536):
     """The largest sums that 8-bit products can reach."""
     signs = np.where(np.arange(d) < d * np.linspace(0, 1, 9)[:, None], -1.0, 1.0)
@@ -61,6 +66,7 @@ CASES = {
     "aligned errors, tiny": scaled(2.0**-50),
     "outlier column": outlier_column,
     "outlier centers": outlier_centers,
+    "bright patches": bright_patches,
     "saturated": saturated,
     **{
         name: HARD[name] for name in HARD if name not in ("past half precision", "repeated centers")
@@ -132,6 +138,7 @@ def test_the_nearest_several(case):
         labels, estimates = backend.nearest_several(backend.dense(X), centers, 2, exact=False)
     np.testing.assert_allclose(found, np.sort(want)[:, :4], rtol=slack(X))
     np.testing.assert_allclose(estimates, np.take_along_axis(want, labels, 1), rtol=0.2)
+    np.testing.assert_allclose(estimates, np.sort(want)[:, :2], rtol=0.2)
 
 
 @pytest.mark.parametrize("rank", [0, 5])

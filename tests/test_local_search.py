@@ -133,7 +133,7 @@ def test_a_sample_keeps_rare_clusters(on, tune, monkeypatch):
     sizes, draw = [], local.density_for
     monkeypatch.setattr(local, "density_for", lambda *a: sizes.append(a[0]) or draw(*a))
     X, truth = blobs([10_000] * 3 + [2] * 5, 3)
-    result = gpuseed.kmeans(on.put(X), 8, tol=1e-3, random_state=0)
+    result = gpuseed.kmeans(on.put(X), 8, tol=5e-4, random_state=0)
     assert sizes == [512, 2048]
     assert same_partition(result.labels, truth)
 

@@ -213,7 +213,8 @@ def test_greedy_seeding_scores_all_rows_while_that_is_cheap(on, tune):
         assert_equal(gpuseed.kmeanspp(on.put(X), 9, random_state=0), X[want])
 
 
-def test_iterations_on_a_sample_keep_rare_clusters(on, tune):
+def test_iterations_on_a_sample_keep_rare_clusters(on, tune, monkeypatch):
+    monkeypatch.setattr(local, "SMALL_N", 0)
     X = np.random.default_rng(0).random((2, 1400, 2), np.float32)
     X[:, [3, 500]] += [[50], [-50]]
     fit, seen = partial(gpuseed.kmeans, on.put(X), 5, max_iter=20, random_state=0), []

@@ -60,7 +60,7 @@ class _Search:
         self.iterations, self.distinct = np.zeros(count, int), np.full(count, self.k)
         self.inertia = self.seeds_inertia = np.full(count, math.nan)
         self._iteration, self._stopped = 0, False
-        self._is_small = self.k <= SMALL_K and rows.summary.positive <= SMALL_N * count
+        self._is_small = self.k <= SMALL_K and rows.positive.max() <= SMALL_N
         max_size = max(HARTIGAN_ROWS, HARTIGAN_ROWS_PER_COLUMN * rows.d)
         self._wants_hartigan = rows.positive < max_size * self.k
         self._lists = NeighbourLists(self.backend, self.k, count)

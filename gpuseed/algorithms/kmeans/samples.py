@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,9 +32,12 @@ def sample_sizes(rows: Rows, n: float, k: int, tol: float) -> list[int | None]:
     tuning, sizes = rows.backend.tuning, list[int | None]()
     row_work = min(k, tuning.descent_centers) * (rows.stored_width + 16) + ROW_WORK
     size = max(FIRST_ROWS_PER_CENTER * k, int(tuning.min_sample_work / row_work / rows.count))
+    enough = k / (EXCESS_PER_TOL * tol) if tol else math.inf
     while GROWTH * size <= n:
+        if size < enough < 2 * size:  # Then no further sample is needed.
+            size = math.ceil(enough)
         sizes.append(size)
-        if size * EXCESS_PER_TOL * tol >= k and GROWTH * size <= rows.positive.min():
+        if size >= enough and 2 * size <= rows.positive.min():
             return sizes
         size *= GROWTH
     return [*sizes, None]

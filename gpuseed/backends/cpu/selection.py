@@ -11,7 +11,7 @@ from ..records import ZERO_ROW_DISTANCE, HostArray
 from . import simd
 from .compiler import inline, kernel, outlined
 from .packing import rounding_share
-from .registers import DIFFERENCES
+from .registers import DIFFERENCES, ERROR, TERMS
 from .simd import advanced, lanes, load, lowest_bit, pointer, splat, store, where
 from .tile import (
     Job,
@@ -25,14 +25,21 @@ from .tile import (
     open_tile,
     reach_of,
     refine_doubtful,
+    upper_bounds,
     within_reach,
 )
 
 # An estimate above 288·(eₓ² + e_c²) has eₓ + e_c under a twelfth of its root, and so an error under
 # a sixth. Rounding is a bias and not noise, so it gets a smaller share.
 ERROR_FACTOR, ROUNDING_FACTOR = 288.0, 512.0
+MIN_DOUBTFUL_VALUES = 4096  # In the doubtful rows of a tile, for hiding pairs to pay.
 MAX_BISECTIONS = 14
 ENTRY_COST = 8  # An entry of a shortlist takes as long as bisecting this many vectors of values.
+
+
+@inline
+def _length_factor(job: Job, tile: Tile) -> float:
+    return min(ROUNDING_FACTOR * rounding_share(job.source.d, tile.values), 0.5)
 
 
 @inline
@@ -40,13 +47,55 @@ def _estimate(job: Job, tile: Tile, rows: int, count: int) -> int:
     """Leaves only values that may stand. Returns how many it measured."""
     if job.packed.mode == DIFFERENCES:
         return 0
-    length_factor = min(ROUNDING_FACTOR * rounding_share(job.source.d, tile.values), 0.5)
-    return refine_doubtful(job, tile, rows, count, ERROR_FACTOR, length_factor)
+    return refine_doubtful(job, tile, rows, count, ERROR_FACTOR, _length_factor(job, tile))
 
 
 @inline
 def _center_at(job: Job, position: int) -> int:
     return pointer(job.listed)[position] if len(job.listed) else position
+
+
+@inline
+def _with_entry(two: tuple[Any, ...], values: Any, place: Any) -> tuple[Any, ...]:
+    """`two` is each lane's lowest value and its second, and their places."""
+    best, second, best_place, second_place = two
+    lowest = simd.minimum(values, best)
+    wins = lowest < best
+    runner_up = simd.minimum(where(wins, best, values), second)
+    second_place = where(wins, best_place, where(runner_up < second, place, second_place))
+    return lowest, runner_up, where(wins, place, best_place), second_place
+
+
+@inline
+def _two_lowest(tile: Tile, count: int) -> tuple[Any, ...]:
+    nothing, place = splat(math.inf, tile.values), splat(0, tile.values)
+    two = nothing, nothing, place, splat(min(1, count - 1), tile.values)
+    for j in range(count):
+        two, place = _with_entry(two, load(tile.values, j * lanes(tile.values)), place), place + 1
+    return two
+
+
+@inline
+def _hide_losers(job: Job, tile: Tile, count: int, wanted: int, two: tuple[Any, ...]) -> None:
+    """Where many estimates look doubtful, spares measuring those that others surely beat."""
+    width, errors, biases = lanes(tile.values), load(tile.errors, 0), load(tile.biases, 0)
+    doubts = errors * errors * ERROR_FACTOR + simd.magnitude(biases) * _length_factor(job, tile)
+    if simd.count_bits(simd.bits(two[1] < doubts * 2)) * job.source.d < MIN_DOUBTFUL_VALUES:
+        return
+    scratch = advanced(tile.spare, width)
+    store(tile.spare, 0, two[2])
+    bounds = upper_bounds(job, tile, two[0], tile.spare, scratch)
+    if wanted > 1:
+        store(tile.spare, 0, two[3])
+        others = upper_bounds(job, tile, two[1], tile.spare, scratch)
+        bounds = where(others < bounds, bounds, others)
+    a, b = reach_of(bounds, tile, job.source.d)
+    for j in range(count):
+        error, values = (
+            pointer(job.packed.terms)[tile.centers[j] * TERMS + ERROR],
+            load(tile.values, j * width),
+        )
+        store(tile.values, j * width, where(values > a + b * error, math.inf, values))
 
 
 @kernel
@@ -62,42 +111,35 @@ def nearest_two(
         for lane in range(rows if len(job.rows) else 0):  # The outputs are scattered.
             simd.prefetch(simd.address_of(advanced(pointer(labels), tile.rows[lane] * wanted)))
             simd.prefetch(simd.address_of(advanced(pointer(distances), tile.rows[lane] * wanted)))
-        best = second = splat(math.inf, distances)
-        best_place, second_place = splat(0, distances), splat(1, distances)
+        nothing = splat(math.inf, distances)
+        two = nothing, nothing, splat(0, distances), splat(1, distances)
         for done in range(0, listed if live else 0, job.chunk):
             count = min(job.chunk, listed - done)
             compute_tile(job, tile, offset + done, count, first + rows if done == 0 else 1 << 40)
-            refined += _estimate(job, tile, rows, count)
-            pairs += count * width
-            place = splat(done, distances)
-            for j in range(count):
-                values = load(tile.values, j * width)
-                lowest = simd.minimum(values, best)
-                wins = lowest < best
-                runner_up = simd.minimum(where(wins, best, values), second)
-                second_place = where(
-                    wins, best_place, where(runner_up < second, place, second_place)
-                )
-                best, second, best_place = lowest, runner_up, where(wins, place, best_place)
-                place = place + 1
-        store(tile.spare, 0, best)
-        store(tile.spare, width, second)
-        store(tile.spare, 2 * width, best_place)
-        store(tile.spare, 3 * width, second_place)
+            found = _two_lowest(tile, count)
+            if job.packed.mode != DIFFERENCES:
+                _hide_losers(job, tile, count, wanted, found)
+                measured = _estimate(job, tile, rows, count)
+                found = _two_lowest(tile, count) if measured else found
+                refined, pairs = refined + measured, pairs + count * width
+            two = _with_entry(two, found[0], found[2] + done)
+            two = _with_entry(two, found[1], found[3] + done)
+        for field in range(len(two)):
+            store(tile.spare, field * width, two[field])
         zero_rows = ~live & ((1 << rows) - 1)
         while zero_rows:
             lane, zero_rows = lowest_bit(zero_rows), zero_rows & (zero_rows - 1)
             for rank in range(2):
                 tile.spare[rank * width + lane], tile.spare[(2 + rank) * width + lane] = 0, rank
         for rank in range(wanted):
-            found, places = (
+            values, places = (
                 advanced(tile.spare, rank * width),
                 advanced(tile.spare, (2 + rank) * width),
             )
             for lane in range(rows):
                 spot = tile.rows[lane] * wanted + rank
                 pointer(labels)[spot] = _center_at(job, offset + np.int32(places[lane]))
-                pointer(distances)[spot] = found[lane]
+                pointer(distances)[spot] = values[lane]
         first += rows
     return first
 
