@@ -30,7 +30,14 @@ from .progress import Progress
 
 
 def is_batch(X: Any, offsets: Any) -> bool:
-    return offsets is not None or len(getattr(X, "shape", ())) == 3
+    return offsets is not None or _depth(X) == 3
+
+
+def _depth(X: Any) -> int:
+    """The dimensions of an array, or of lists within lists. A list of arrays is shards."""
+    if isinstance(X, list) and X and not hasattr(X[0], "shape"):
+        return 1 + _depth(X[0])
+    return len(getattr(X, "shape", ()))
 
 
 class BatchInput(LocalInput):
@@ -50,8 +57,8 @@ class BatchInput(LocalInput):
                 raise ValueError(f"X is empty: its shape is {matrix.shape}")
             _check_height(matrix.shape[0] * matrix.shape[1])
             rows = _flattened(matrix)
-        elif len(getattr(X, "shape", ())) == 3:
-            raise ValueError(f"offsets cuts a 2-D X, but X has the shape {tuple(X.shape)}")
+        elif _depth(X) == 3:
+            raise ValueError("offsets cuts a 2-D X, but X has 3 dimensions")
         super().__init__(rows, None, weights_name, metric, device)
         n = _check_height(self._matrices[0].shape[0])
         if self._is_stacked:

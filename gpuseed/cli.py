@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 from . import __version__, arguments, formats, outputs
 from .backends.records import HostArray
 from .clustering import assign, kmeans
-from .data.batches import as_shards
 from .data.matrices import Matrix, precision_for
+from .data.shard_lists import as_shards
 from .inputs import compute_context
 from .seeding import afkmc2, kmc2, kmeanspp
 

@@ -14,10 +14,10 @@ import numpy as np
 from . import arguments
 from .algorithms.kmeans.online import Past
 from .clustering import assign, inertia_of, kmeans, squared_distances
-from .data.batches import as_weights_by_shard
 from .data.columns import column_names, first_with_names, with_columns
 from .data.lists import prepare_list
 from .data.matrices import as_matrix, as_weights, is_a
+from .data.shard_lists import as_weights_by_shard
 from .data.vectors import unpack_vectors
 from .inputs import is_dask, is_list_of_arrays
 from .online import fit_batch

@@ -15,7 +15,6 @@ from .backends.cuda.devices import find_context
 from .backends.interface import Backend
 from .backends.records import Array, DeviceContext, HostArray
 from .backends.threads import no_fork
-from .data.batches import as_shards, as_weights_by_shard
 from .data.columns import Names, column_names, with_columns
 from .data.matrices import (
     Matrix,
@@ -30,6 +29,7 @@ from .data.matrices import (
 )
 from .data.results import export
 from .data.shard import Shard
+from .data.shard_lists import as_shards, as_weights_by_shard
 from .data.sparse import UsedColumns
 from .data.vectors import unpack_vectors
 from .executors.base import Executor

@@ -148,6 +148,11 @@ def test_lloyd_stops_each_problem_where_a_single_call_does(on, tune, options):
         assert (found.n_iter[b], found.inertia[b]) == pytest.approx(want[:1:-1], rel=1e-4)
 
 
+def test_nested_lists_are_a_batch():
+    found = gpuseed.afkmc2(BATCH.tolist(), 4, random_state=0)
+    assert_equal(found, gpuseed.afkmc2(BATCH, 4, random_state=0))
+
+
 def test_an_empty_cluster_is_refilled_as_in_a_single_call(on):
     init = BATCH[:, :4].copy()
     init[1, 1] = 1000

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..backends.records import HostArray
-from .batches import JoinedMatrix
 from .lists import prepare_list
 from .matrices import as_rows, is_a
+from .shard_lists import JoinedMatrix
 
 
 def unpack_vectors(value: Any, name: str) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuseed
-from gpuseed.data import batches
+from gpuseed.data import shard_lists
 from gpuseed.inputs import describe
 from gpuseed.progress import Progress
 from tests.calls import FUNCTIONS, WEIGHTED, assert_same, call, for_each, whole_numbers
@@ -71,7 +71,9 @@ def test_batches_of_any_kind_are_one_shard(kind, total_size):
 
 
 def test_every_read_of_joined_matrices():
-    joined = batches.JoinedMatrix([batches.as_rows(part, "X") for part in np.split(X, CUTS)])
+    joined = shard_lists.JoinedMatrix(
+        [shard_lists.as_rows(part, "X") for part in np.split(X, CUTS)]
+    )
     for start in range(20):
         for which in slice(start, 19), slice(start, 200), np.arange(start, 200, start + 1):
             np.testing.assert_array_equal(joined.read(which), X[which], strict=True)
@@ -80,22 +82,22 @@ def test_every_read_of_joined_matrices():
 def test_only_runs_of_small_batches_of_one_type_are_joined(tune):
     tune(max_batch_values=60)
     large, doubles = X[40:100], X[100:].astype("f8")
-    shards = batches.as_shards([*np.split(X[:40], 20), large, *np.split(doubles, 20)], "X")
+    shards = shard_lists.as_shards([*np.split(X[:40], 20), large, *np.split(doubles, 20)], "X")
     assert [shard.shape[0] for shard in shards] == [40, 60, 100]
     assert shards[1].values is large and shards[2].element == "float64"
 
 
 @pytest.mark.parametrize("kind", ["numpy", "torch", "cupy"])
 def test_the_checks_are_not_repeated_for_each_batch(kind, monkeypatch):
-    checked, as_rows = [], batches.as_rows
-    monkeypatch.setattr(batches, "as_rows", lambda *a: checked.append(a) or as_rows(*a))
-    batches.as_shards([KINDS[kind](part) for part in np.split(X, 100)], "X")
+    checked, as_rows = [], shard_lists.as_rows
+    monkeypatch.setattr(shard_lists, "as_rows", lambda *a: checked.append(a) or as_rows(*a))
+    shard_lists.as_shards([KINDS[kind](part) for part in np.split(X, 100)], "X")
     assert len(checked) == 2
 
 
 def test_a_pass_joins_gpu_batches_once_a_slab(joins_on_gpu, tune):
     tune(max_joined_bytes=0, joined_slab_bytes=X.nbytes // 2 + 1)
-    (joined,) = batches.as_shards([to_gpu(part) for part in np.split(X, 100)], "X")
+    (joined,) = shard_lists.as_shards([to_gpu(part) for part in np.split(X, 100)], "X")
     joins_on_gpu.clear()
     np.testing.assert_array_equal(joined.read(slice(0, 200)), X)
     assert joins_on_gpu == [50, 50]
@@ -107,7 +109,7 @@ def test_batches_that_are_large_in_total_are_not_copied(tune):
     small = [np.zeros((64, 1024), dtype) for dtype in ("f4", "i4", "u4") for _ in range(16)]
     tracemalloc.start()
     try:
-        shards = batches.as_shards(small + floats, "X")
+        shards = shard_lists.as_shards(small + floats, "X")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
