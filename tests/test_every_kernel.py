@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpuseed
+from gpuseed.algorithms.kmeans import local
 from gpuseed.backends.cuda import CudaBackend, kernels, memory
 from gpuseed.backends.cuda.devices import hardware
 from gpuseed.tuning import tuned
@@ -40,6 +41,7 @@ def test_every_kernel_agrees_with_the_cpu(monkeypatch):
     import cupy
 
     monkeypatch.setattr(settings, "interleave", True)  # So that a race between blocks shows.
+    monkeypatch.setattr(local, "SMALL_N", 0)  # So that local search draws samples.
     launched, load = set(), CudaBackend.kernel
 
     def noting(backend, name, variant="", **options):

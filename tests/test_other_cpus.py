@@ -17,7 +17,9 @@ import sys, pytest
 from gpuseed.backends.cpu import registers, simd
 
 assert [str(simd.REGISTER_BYTES), str(registers.HAS_BYTE_PRODUCTS)] == sys.argv[1:]
-files = [f"tests/test_{name}.py" for name in ("distances", "tile_operations", "byte_filter")]
+# A CPU with the filter differs from AVX2 in nothing else.
+names = ["byte_filter"] if registers.HAS_BYTE_PRODUCTS else ["distances", "tile_operations"]
+files = [f"tests/test_{name}.py" for name in names]
 sys.exit(pytest.main([*files, "-q", "-p", "no:cacheprovider", "-k", "cpu or byte_filter"]))
 """
 

@@ -163,8 +163,7 @@ def _assign_several(
                 block.cut(part), centers, count, tasks=tasks, report=report
             )
             totals.append(totals_of(shard, distances, None))
-            labels = _within(shard, labels, centers) if shard.problems else labels
-            _store(backend, labels, result[0][span][part])
+            _store(backend, _within(shard, labels, centers), result[0][span][part])
             _store(backend, distances, result[1][span][part])
     return result, combined(totals)
 

@@ -18,6 +18,7 @@ GROWTH = 4
 ROW_WORK = 700  # What an iteration spends on a row beside its distances.
 # A sample of s rows a center leaves about 1/s of excess inertia, and stopping leaves about 10·tol.
 EXCESS_PER_TOL = 10
+WIDE_ROW = 128  # With more columns, clusters fit the noise of a sample more easily.
 
 
 class Coverage(NamedTuple):
@@ -32,7 +33,8 @@ def sample_sizes(rows: Rows, n: float, k: int, tol: float) -> list[int | None]:
     tuning, sizes = rows.backend.tuning, list[int | None]()
     row_work = min(k, tuning.descent_centers) * (rows.stored_width + 16) + ROW_WORK
     size = max(FIRST_ROWS_PER_CENTER * k, int(tuning.min_sample_work / row_work / rows.count))
-    enough = k / (EXCESS_PER_TOL * tol) if tol else math.inf
+    width = max(1, rows.stored_width / WIDE_ROW)
+    enough = k * width / (EXCESS_PER_TOL * tol) if tol else math.inf
     while GROWTH * size <= n:
         if size < enough < 2 * size:  # Then no further sample is needed.
             size = math.ceil(enough)
