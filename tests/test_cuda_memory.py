@@ -83,6 +83,16 @@ def test_large_scratch_for_host_rows_is_reused_until_the_call_ends():
 
 
 @pytest.mark.usefixtures("small_limits")
+@for_each(FUNCTIONS)
+def test_no_large_array_stays_pooled_after_a_call(name):
+    """The centers are still held when the call trims the pools."""
+    rows = whole_numbers(40, 1024)
+    call(name, rows, rows[:20], device="cuda")
+    large = [pool for (_, size_class), pool in allocator._private_pools.items() if size_class]
+    assert large and not any(pool.total_bytes() for pool in large)
+
+
+@pytest.mark.usefixtures("small_limits")
 def test_a_large_result_for_another_library_is_not_pooled():
     rows = to_gpu(X[:1000, :2])
     foreign = SimpleNamespace(__dlpack__=rows.__dlpack__, __dlpack_device__=rows.__dlpack_device__)

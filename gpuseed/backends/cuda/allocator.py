@@ -20,6 +20,7 @@ _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 # a caller who allocates through torch.
 # Unlike a MemoryPool, a pool of one device can be trimmed without making that device current.
 _private_pools: dict[tuple[int, int], Any] = {}
+_trims = 0
 
 
 class Allocator:
@@ -87,7 +88,22 @@ class Allocator:
             torch.cuda.empty_cache()
 
 
+class _Loan:
+    """A large block. If it outlives its call, no later trim may come, so it frees itself."""
+
+    def __init__(self, pool: Any, size: int) -> None:
+        self._pool, self._trims = pool, _trims
+        self.pointer = pool.malloc(size)
+
+    def __del__(self) -> None:
+        self.pointer = None
+        if self._trims != _trims:
+            self._pool.free_all_blocks()
+
+
 def trim_private_pools() -> None:
+    global _trims
+    _trims += 1
     for pool in list(_private_pools.values()):
         if pool.free_bytes() > KEPT_BYTES:
             pool.free_all_blocks()
@@ -97,7 +113,13 @@ def _private_source(device: int, size_class: int) -> Callable[[int], Any]:
     key = device, size_class
     if key not in _private_pools:
         _private_pools.setdefault(key, cupy().cuda.memory.SingleDeviceMemoryPool(unpooled))
-    return lambda size: _private_pools[key].malloc(size_class or size)
+    pool = _private_pools[key]
+
+    def lend(size: int) -> Any:
+        loan, cuda = _Loan(pool, size_class), cupy().cuda
+        return cuda.MemoryPointer(cuda.UnownedMemory(loan.pointer.ptr, size, loan, device), 0)
+
+    return lend if size_class else pool.malloc
 
 
 def unpooled(size: int) -> Any:
