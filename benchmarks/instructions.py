@@ -55,14 +55,13 @@ def parse(listing: str) -> list[Instruction]:
     return program
 
 
-def shortest_lap(program: list[Instruction], wanted: dict[str, int]) -> list[str]:
-    """From the first product back to it, with just so many instructions of each `wanted` name.
+def shortest_way(program: list[Instruction], start: int, wanted: dict[str, int]) -> list[str]:
+    """To the first product, with just so many instructions of each `wanted` name.
 
     A tile's first slab is outside the loop over slabs, so the way leads through the ending.
     """
-    start = [instruction.name for instruction in program].index("HMMA")
     first = start, tuple(wanted.values())
-    last = start, (0,) * len(wanted)
+    last = [instruction.name for instruction in program].index("HMMA"), (0,) * len(wanted)
     queue, came_from = deque([first]), {first: first}
     while last not in came_from:
         at, missing = state = queue.popleft()
@@ -87,8 +86,15 @@ def count_tile(architecture: int, noted_runs: tuple[int, ...]) -> TileCounts:
     program = parse(nvrtc.disassemble(cubin))
     # Plain loads fetch five centers' numbers and one's terms. On sm_75 they fetch all slabs too.
     work = {"HMMA": 256, "LDGSTS": 16, "LDG": 6} if architecture >= 80 else {"HMMA": 512, "LDG": 38}
-    laps = [shortest_lap(program, work | {"STL": 16 * runs}) for runs in (0, *noted_runs)]
-    after = laps[0][len(laps[0]) - laps[0][::-1].index("HMMA") :]
+    products = [at for at, instruction in enumerate(program) if instruction.name == "HMMA"]
+    lap = shortest_way(program, products[0], work | {"STL": 0})
+    # Only the ending stores notes. A search of the whole lap for them would take gigabytes.
+    noting = [
+        len(shortest_way(program, products[-1], {"HMMA": 1, "STL": 16 * runs}))
+        for runs in (0, *noted_runs)
+    ]
+    totals = [len(lap) + length - noting[0] for length in noting]
+    after = lap[len(lap) - lap[::-1].index("HMMA") :]
     ending = len(after) - after[::-1].index("BAR") - 1
     if architecture < 80:  # There a slab has two barriers.
         ending -= after[:ending][::-1].index("BAR") + 1
@@ -97,7 +103,7 @@ def count_tile(architecture: int, noted_runs: tuple[int, ...]) -> TileCounts:
     total, reserved = SHARED_KB[architecture]
     by_memory = (total << 10) // (rings.shared_bytes + static + (reserved << 10))
     resident = min(by_memory, REGISTERS // (-(-registers // 8) * 8 * tiles.TENSOR_THREADS))
-    return TileCounts(work["HMMA"], list(map(len, laps)), ending, resident)
+    return TileCounts(work["HMMA"], totals, ending, resident)
 
 
 def main() -> None:

@@ -94,7 +94,7 @@ def test_machine_code_has_the_intended_instructions(file, variant, instructions)
 @pytest.mark.parametrize("architecture", [75, 89, 90])
 def test_tensor_tile_spends_its_instructions_on_hmma(architecture):
     """There is no count unless the loop has all its HMMA, and from sm_80 on its cp.async."""
-    counts = count_tile(architecture, (1,))
+    counts = count_tile(architecture, (1, 16) if architecture == 75 else (1,))
     assert counts.ending / 2 <= 200  # For 64 pairs.
     assert counts.totals[0] < counts.totals[1] <= 4.5 * counts.products
     assert counts.resident_blocks == 2
