@@ -97,4 +97,5 @@ def test_tensor_tile_spends_its_instructions_on_hmma(architecture):
     counts = count_tile(architecture, (1, 16) if architecture == 75 else (1,))
     assert counts.ending / 2 <= 200  # For 64 pairs.
     assert counts.totals[0] < counts.totals[1] <= 4.5 * counts.products
+    assert counts.totals == sorted(counts.totals)
     assert counts.resident_blocks == 2
