@@ -228,7 +228,8 @@ def resources() -> Iterator[Case]:
     sift = Case("memory", "afkmc2", "sift", MILLION, 16_384, peers=(), max_megabytes=288)
     yield from (sift, sift._replace(task="kmeanspp"))
     yield sift._replace(task="greedy", k=1024, max_megabytes=314)
-    yield sift._replace(task="lloyd", k=1024, options={"max_iter": 4}, max_megabytes=100)
+    # 100 bytes a row, and 144 for the compact copy.
+    yield sift._replace(task="lloyd", k=1024, options={"max_iter": 4}, max_megabytes=244)
     mapped = sift._replace(k=4096, interface="uint8 memmap", max_megabytes=512)
     yield mapped.varied(12, n=10 * MILLION, slow=True)
 

@@ -69,21 +69,15 @@ def _label(
     shard: Shard, training: Training, levels: tuple[Level, ...], change: Array | None = None
 ) -> Coverage:
     shard, backend, weights = training.rows_of(shard), shard.backend, training.weights
+    coverage = Coverage(backend.empty(shard.n, np.int32), backend.empty(shard.n))
     for span, block in shard.blocks():
         found = _descend(shard, block, levels)
+        for part, out in zip(found, coverage, strict=True):
+            backend.copy(part, out[span])
         if change is not None:
             centers = levels[-1].centers
             backend.add_moves(block, part_of(weights, span), None, found[0], centers, change)
-        if span.start == 0:
-            whole = (
-                found
-                if span.stop == shard.n
-                else (backend.empty(shard.n, np.int32), backend.empty(shard.n))
-            )
-        if whole is not found:
-            for part, out in zip(found, whole, strict=True):
-                backend.copy(part, out[span])
-    return Coverage(*whole)
+    return coverage
 
 
 def cover(shard: Shard, everyone: Training, levels: tuple[Level, ...], probe_share: float) -> Any:
