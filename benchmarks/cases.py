@@ -133,7 +133,8 @@ def interfaces() -> Iterator[Case]:
     rivals["fit", "KMeans"] = "oneDAL", SKLEARN
     for shape in ("sift", 2000, 16), ("patches-192", 50_000, 100):
         for task, kind in ((task, kind) for task in TASKS for kind in tasks if task in tasks[kind]):
-            yield Case("interfaces", task, *shape, kind, peers=rivals.get((task, kind)), turns=2)
+            how = {"peers": rivals.get((task, kind)), "budget": 20 if task == "fit" else 2}
+            yield Case("interfaces", task, *shape, kind, turns=2)._replace(**how)
 
 
 def inputs() -> Iterator[Case]:

@@ -36,7 +36,7 @@ def sample_sizes(rows: Rows, n: float, k: int, tol: float) -> list[int | None]:
     width = max(1, rows.stored_width / WIDE_ROW)
     enough = k * width / (EXCESS_PER_TOL * tol) if tol else math.inf
     while GROWTH * size <= n:
-        if size < enough < 2 * size:  # Then no further sample is needed.
+        if size < enough < min(2 * size, n / GROWTH):  # Then no further sample is needed.
             size = math.ceil(enough)
         sizes.append(size)
         if size >= enough and 2 * size <= rows.positive.min():
