@@ -95,7 +95,7 @@ def test_a_bad_row_in_a_late_slab_is_named(kind, store, on):
 
 @for_each(["afkmc2", "exact", "uniform-kmc2"])
 @pytest.mark.parametrize("kind", ["memmap", "chunked hdf5"])
-def test_one_pass_and_sampled_rows_in_order(name, kind, store, reads, on):
+def test_one_pass_and_sampled_rows_in_order(in_rounds, name, kind, store, reads, on):
     n, k = 6000, 8
     SEEDERS[name](store(kind, whole_numbers(n, 8)), k, device=on.name)
     slabs = [rows for rows in reads if isinstance(rows, slice)]

@@ -39,8 +39,6 @@ def suits(rows: Rows, k: int, purpose: int | None, option: int | None) -> HostAr
 def _is_possible(rows: Rows, purpose: int, option: int | None) -> bool:
     if rows.shard is None or rows.is_sparse or not rows.shard.in_place:
         return False
-    if rows.shard.matrix.on_disk and rows.count == 1:  # Rounds read a file's rows in order.
-        return False
     return purpose != CHAINS or (option or 0) <= MAX_CHAIN_LENGTH
 
 
