@@ -69,7 +69,7 @@ def headline() -> Iterator[Case]:
     yield sift.beside({"SuperKMeans": 1.5}, ours={"max_iter": 4, **NO_LABELS}, max_excess=0)
     yield sift.beside({AFKMC2: 35}, task="afkmc2")
     yield sift.beside({AFKMC2: 50}, "oneDAL", task="kmeanspp", budget=12)
-    yield sift.beside({"oneDAL": 100}, SKLEARN, task="greedy", budget=12)
+    yield sift.beside({"oneDAL": 100}, task="greedy", max_excess=0, slow=True)
 
 
 def clustering() -> Iterator[Case]:
@@ -195,7 +195,6 @@ def special() -> Iterator[Case]:
     yield lloyd.beside({"faiss": 2.5, SKLEARN: 2.5})
     yield assign.beside({"BLAS, k²·d": 0.6}, task="kmeanspp", k=65_536)
     greedy = assign._replace(task="greedy", max_excess=0, slow=True)
-    yield greedy.beside({"oneDAL": 100})
     for task in "afkmc2", "greedy":
         yield greedy.beside({"dask-ml": 20}, task=task, k=256, interface="Dask cluster")
     for task in *SEEDERS, "fit":

@@ -90,7 +90,7 @@ def listing(rows: Rows, with_shape: bool = True) -> str:
             {
                 "Call": call(case),
                 "Input": shape(case) if with_shape else "",
-                "Time": record.ours,
+                "Time": "" if case.group == "memory" else record.ours,  # Other tables have it.
                 "Peer": peer or "",
                 "Its time": record.timings[peer] if peer else "",
                 "Speed (inertia)": speed(case, record, TITLES),
