@@ -12,7 +12,7 @@ from ...data.rows import Rows
 from ...data.shard import Shard, part_of
 from ..distances import assign, distances_to_first, totals_of
 from .means import Fit, Means, Options, new_totals
-from .training import Training, drop_finished
+from .training import Training, drop_finished, or_all_rows
 
 MIN_PACKED_ITERATIONS = 4  # Fewer do not repay a compact copy of the rows.
 STATES = "Lloyd's rows", "Lloyd's labels"
@@ -69,7 +69,7 @@ def relabel(
     wants_inertia: bool,
 ) -> tuple[Array, tuple[Array, Any, Any]]:
     """Replies with the change of the sums, the inertia, and whether any distance is not finite."""
-    training = training or Training(None, shard.weights)
+    training = or_all_rows(training, shard)
     shard, backend = training.rows_of(shard), shard.backend
     previous, centers, references = map(backend.upload, (previous, centers, references))
     labels, distances = backend.empty(shard.n, np.int32), backend.empty(shard.n)
@@ -91,7 +91,7 @@ def relabel(
 
 
 def recount(shard: Shard, training: Training | None, labels: Array, references: Array) -> Array:
-    training = training or Training(None, shard.weights)
+    training = or_all_rows(training, shard)
     labels = shard.backend.upload(labels)
     return add_up(training.rows_of(shard), training.weights, labels, references)
 

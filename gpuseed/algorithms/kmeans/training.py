@@ -35,6 +35,11 @@ class Training(NamedTuple):
         return backend.take(members, order), starts
 
 
+def or_all_rows(training: Training | None, shard: Shard) -> Training:
+    """Lloyd writes no state for its rows until it drops some."""
+    return training or Training(None, shard.weights)
+
+
 def drop_finished(rows: Rows, states: tuple[str, str], running: HostArray, centers: Array) -> None:
     """Once half of a batch's rows belong to finished problems, goes on with a copy of the others.
 
@@ -66,7 +71,7 @@ def _kept_labels(shard: Shard, labels: Array, kept: HostArray) -> tuple[Array, N
 
 
 def _kept_rows(shard: Shard, training: Training | None, kept: HostArray, centers: Array) -> Any:
-    training = training or Training(None, shard.weights)
+    training = or_all_rows(training, shard)
     shard, backend, members = training.rows_of(shard), shard.backend, training.members
     assert shard.problems is not None
     indices, view = backend.upload(kept), shard.view
